@@ -260,6 +260,7 @@ libengine_a_SOURCES += \
 	src/nn/kernels/row_kernels.h \
 	src/nn/kernels/vectors.h \
 	src/nn/layers/attention.c \
+	src/nn/layers/connections.c src/nn/layers/connections.h \
 	src/nn/layers/feed_forward.c \
 	src/nn/layers/gated_delta_net.c \
 	src/nn/layers/indexer.c src/nn/layers/indexer.h \
@@ -279,6 +280,7 @@ libengine_a_SOURCES += \
 	src/nn/ops/rope.c src/nn/ops/rope.h \
 	src/nn/ops/router.c \
 	src/nn/ops/rowwise.c \
+	src/nn/ops/streams.c src/nn/ops/streams.h \
 	src/nn/pass.c src/nn/pass.h \
 	src/nn/routing.c src/nn/routing.h \
 	src/nn/runtime.c src/nn/runtime.h \

@@ -222,7 +222,7 @@ static bool measure_output(ActivationScales *scales, GError **error)
                      refinement_tensor(refinement, refinement->network->output.weight), error) ||
         !forward_finish(&scales->model, error))
         return false;
-    const Activations *hidden = hidden_state_residual(scales->model.state);
+    const Activations *hidden = hidden_state_output(scales->model.state);
     g_autofree float *sequence = g_new(float, hidden->length * hidden->width);
     while (range.observer) {
         for (size_t i = 0; i < hidden->count; i++)

@@ -9,9 +9,10 @@ enum { OUTPUT_PRODUCTS = 3 };
 Forecast backward_forecast(const Network *network, size_t count, size_t length,
                            const Runtime *runtime)
 {
-    uint64_t sequence_bytes = length * network->n_embd * sizeof(float);
+    size_t width = network_residual_width(network);
+    uint64_t sequence_bytes = length * width * sizeof(float);
     size_t checkpoints = count * (network->block_count + 1);
-    size_t resident = activations_resident(checkpoints, length, network->n_embd, runtime);
+    size_t resident = activations_resident(checkpoints, length, width, runtime);
     uint64_t kept_values =
         pass_token_bytes(network, PASS_BACKWARD) - pass_token_bytes(network, PASS_FORWARD);
     uint64_t logits = (length + LOGITS_SLAB) * network->n_embd + 2 * length * LOGITS_SLAB;
@@ -53,8 +54,8 @@ bool backward_run(const Network *network, const Sequences *sequences, Loss loss,
         return false;
     /* Every sequence's residual before the first block, then the second, and last the final norm.
      */
-    g_autoptr(Activations) saved =
-        activations_new(count * (blocks + 1), sequences->length, network->n_embd, runtime, error);
+    g_autoptr(Activations) saved = activations_new(count * (blocks + 1), sequences->length,
+                                                   network_residual_width(network), runtime, error);
     Activations *residual = hidden_state_residual(run.state);
     if (!saved)
         return false;
@@ -73,8 +74,8 @@ bool backward_run(const Network *network, const Sequences *sequences, Loss loss,
     uint64_t loss_work = (uint64_t)((double)work * output / ((double)work + output));
     g_autoptr(HiddenState) gradients = hidden_state_new(network, sequences, runtime, error);
     if (!gradients ||
-        !loss.gradient(loss.context, network, residual, hidden_state_residual(gradients), loss_work,
-                       runtime, error) ||
+        !loss.gradient(loss.context, network, hidden_state_output(run.state),
+                       hidden_state_output(gradients), loss_work, runtime, error) ||
         !activations_copy(saved, blocks * count, residual, 0, count, error) ||
         !backward_graph(&run, &network->final_norm, gradients, NULL, 0, error))
         return false;

@@ -88,5 +88,7 @@ Activations *forward_run(const Network *network, const Sequences *sequences, con
         if (!block_read(&run.block, &network->blocks[i], runtime, error) ||
             !forward_block(&run, NULL, error))
             return NULL;
-    return forward_finish(&run, error) ? g_steal_pointer(&run.state->slots[SLOT_RESIDUAL]) : NULL;
+    if (!forward_finish(&run, error))
+        return NULL;
+    return g_steal_pointer(&run.state->slots[network->final_norm.output->slot]);
 }

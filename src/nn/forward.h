@@ -32,5 +32,5 @@ bool model_run_load(ModelRun *run, size_t first, size_t position, GError **error
 bool forward_block(ModelRun *run, const InputObserver *observer, GError **error);
 /* Shows every group's inputs as forward_block does, but leaves the state and the progress alone. */
 bool forward_observe(ModelRun *run, const InputObserver *observer, GError **error);
-/* Applies the final norm: the state's residual becomes what the output layer multiplies. */
+/* Applies the final norm: hidden_state_output becomes what the output layer multiplies. */
 bool forward_finish(ModelRun *run, GError **error);

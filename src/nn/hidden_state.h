@@ -25,6 +25,13 @@ static inline Activations *hidden_state_residual(const HiddenState *state)
     return state->slots[SLOT_RESIDUAL];
 }
 
+/* Where the final norm leaves what the output layer multiplies. That is the residual's own slot,
+ * unless the residual is wider. */
+static inline Activations *hidden_state_output(const HiddenState *state)
+{
+    return state->slots[state->network->final_norm.output->slot];
+}
+
 /* Where a node's values are kept: its slot, or among the paused. The second makes room there. */
 Activations *hidden_state_find(const HiddenState *state, const Node *node);
 Activations *hidden_state_reserve(HiddenState *state, const Node *node, const Runtime *runtime,

@@ -95,9 +95,12 @@ static uint64_t compute_bytes(const Network *network, const InferenceMemory *mem
 {
     uint64_t batch = MIN(memory->context, MICRO_BATCH), cells = cells_of(memory, 0);
     uint64_t n_vocab = MIN(network->n_vocab, UINT32_MAX), per_layer_inputs = 0;
-    for (size_t i = 0; i < network->slot_count; i++)
-        per_layer_inputs += network->slots[i].constant ? network->slots[i].width : 0;
-    uint64_t around = 3 * network->n_embd + 2 * peaks->queries + peaks->cached + per_layer_inputs;
+    for (size_t i = 0; i < network->embedding.node_count; i++) {
+        const Node *node = network->embedding.nodes[i];
+        per_layer_inputs += node->is_result && node->slot != SLOT_RESIDUAL ? node->width : 0;
+    }
+    uint64_t around =
+        3 * network_residual_width(network) + 2 * peaks->queries + peaks->cached + per_layer_inputs;
     /* A mask is made in F32 and then copied to F16, as is a block's cache if that is F32. */
     uint64_t masks = 6 * batch * (cells + (peaks->window ? cells_of(memory, peaks->window) : 0));
     uint64_t copy = memory->cache_type == type_get(TYPE_F32) ? 2 * cells * peaks->cached : 0;

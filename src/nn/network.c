@@ -5,7 +5,7 @@
 #include "export/gguf/tensor_table.h"
 #include "export/gguf/tokenizer/chat_template.h"
 #include "model/architecture.h"
-#include "nn/layers/layers.h"
+#include "nn/layers/connections.h"
 
 #include <math.h>
 
@@ -55,7 +55,7 @@ static void build_embedding(Network *network)
         x = op_add(graph, x,
                    op_position_lookup(graph, "position_embd", network->max_length, x->width));
     }
-    graph_share(graph, "residual", 0, x);
+    graph_share(graph, "residual", 0, residual_expand(graph, x));
     network->slots[SLOT_RESIDUAL].constant = false;
     per_layer_embeddings(graph, x);
 }
@@ -64,7 +64,7 @@ static void build_embedding(Network *network)
  *
  *     x = x + residual_scale * post_norm(layer(norm(x)))
  *
- * where either norm may be absent. */
+ * where either norm may be absent. A "connection" changes how it reads x and adds to it. */
 static void build_block(Graph *graph)
 {
     g_autoptr(GPtrArray) entries = g_ptr_array_new();
@@ -77,17 +77,21 @@ static void build_block(Graph *graph)
     }
 
     float residual_scale = hparam_multiplier(graph, "residual_scale", 1);
-    Node *x = op_input(graph, SLOT_RESIDUAL, graph_network(graph)->n_embd);
+    Node *x = op_input(graph, SLOT_RESIDUAL, network_residual_width(graph_network(graph)));
     for (guint i = 0; i < entries->len; i++) {
         const json_t *entry = entries->pdata[i];
         const char *pre = member_text(entry, "norm"), *post = member_text(entry, "post_norm");
         size_t begin = graph->node_count;
         Node *residual = x;
+        Connection connection = connection_open(graph, json_object_get(entry, "connection"), x);
+        x = connection.input;
         Node *change =
             layer_named(member_text(entry, "layer"))(graph, pre ? norm(graph, pre, x) : x);
         if (post)
             change = norm(graph, post, change);
-        x = op_add(graph, residual, op_scale(graph, change, residual_scale));
+        x = connection_close(graph, &connection, op_scale(graph, change, residual_scale));
+        if (connection.post)
+            change = NULL;
         /* Gemma 4 scales all that leaves a block. */
         if (i + 1 == entries->len && graph_find(graph, "layer_output_scale.weight")) {
             x = op_mul_tensor(graph, "layer_output_scale.weight", x, 1);
@@ -101,8 +105,13 @@ static void build_block(Graph *graph)
 static void build_output(Network *network)
 {
     Graph *graph = &network->final_norm;
-    Node *x = op_input(graph, SLOT_RESIDUAL, network->n_embd);
-    graph_keep(graph, norm(graph, "output_norm", x), SLOT_RESIDUAL);
+    Node *residual = op_input(graph, SLOT_RESIDUAL, network_residual_width(network));
+    Node *hidden = residual_collapse(graph, residual);
+    if (hidden->width == residual->width)
+        graph_keep(graph, hidden, SLOT_RESIDUAL);
+    else
+        graph_share(graph, "hidden", 0, hidden);
+    graph->output = hidden;
     network->output = network->token_embedding->parameter;
     if (graph_find(graph, GGUF_OUTPUT))
         network->output =

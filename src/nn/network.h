@@ -8,7 +8,7 @@
 
 typedef struct {
     size_t width;
-    bool constant; /* the embedding writes it, and no block does */
+    bool constant; /* no block writes it */
 } Slot;
 
 typedef struct {
@@ -32,6 +32,12 @@ typedef struct {
     Parameter output;
     float logit_scale, logit_cap; /* the cap is 0 for none */
 } Network;
+
+/* n_embd, times the streams of a model with hyper-connections. */
+static inline size_t network_residual_width(const Network *network)
+{
+    return network->slots[SLOT_RESIDUAL].width;
+}
 
 /* Reads no weights. Refuses an architecture or a tensor that it cannot run, by name, and any tensor
  * of the wrong shape. The export must outlive the result. */

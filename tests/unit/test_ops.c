@@ -1,6 +1,7 @@
 /* Each operation's backward pass against finite differences, in every instruction set. */
 #include "nn/loader.h"
 #include "nn/ops/ops.h"
+#include "nn/ops/streams.h"
 #include "nn/pass.h"
 #include "quant/codec.h"
 #include "random_tensors.h"
@@ -45,6 +46,8 @@ BUILD(capped_window,
       op_attention(graph, x[0], x[1], x[2], (AttentionOptions){4, 2, 9, 7, 5, 0.4F, .cap = 0.5F}))
 BUILD(keys_as_values,
       op_attention(graph, x[0], x[1], NULL, (AttentionOptions){4, 1, 9, 7, .scale = 0.4F}))
+BUILD(mix_streams, op_mix_streams(graph, x[0], x[1], 3))
+BUILD(stream_weights, op_stream_weights(graph, "w", x[0], (StreamWeightsOptions){3, 2, 0.05F}))
 BUILD(convolution, op_convolution(graph, "w", x[0], 3))
 BUILD(delta_rule, op_delta_rule(graph, x[0], op_scale(graph, x[1], 0.3F), x[2],
                                 op_scale(graph, op_softplus(graph, x[3]), -0.2F),
@@ -98,6 +101,10 @@ static const OpCase cases[] = {
     {CASE(attention), {36, 18, 14}, NO_WEIGHTS},
     {CASE(capped_window), {36, 18, 14}, NO_WEIGHTS},
     {CASE(keys_as_values), {36, 9}, NO_WEIGHTS},
+    {CASE(mix_streams), {21, 9}, NO_WEIGHTS},
+    {CASE(mix_streams), {21, 3}, NO_WEIGHTS},
+    {CASE(stream_weights), {15}, {{"w_scale.weight", {1, {3}}}, {"w_base.weight", {1, {15}}}}},
+    {CASE(stream_weights), {3}, {{"w_scale.weight", {1, {1}}}, {"w_base.weight", {1, {3}}}}},
     {CASE(convolution), {22}, {{"w", {2, {22, 3}}}}},
     {CASE(delta_rule), {38, 38, 76, 4, 4}, NO_WEIGHTS},
     {CASE(softmax_router), {22, 3}, {{"w.weight", {3, {3, 5, 22}}}, {"v", {1, {3}}}}},

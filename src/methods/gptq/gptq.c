@@ -126,7 +126,7 @@ unsigned gptq_add_cost(const void *state, const Calibration *calibration, Foreca
     if (schedule.steps) {
         size_t per_block = network->block_weights / MAX(network->block_count, 1);
         forecast->memory += QAT_PARAMS_BYTES * per_block;
-        forecast_add_activations(forecast, count, length, network->n_embd, runtime);
+        forecast_add_activations(forecast, count, length, network_residual_width(network), runtime);
     }
     unsigned passes = GPTQ_PASSES + schedule.training_passes + (schedule.n_embedding > 0);
     if (!refinement->target.method->guided)
@@ -411,8 +411,8 @@ bool gptq_run(void *state, const Calibration *calibration, GPtrArray *warnings, 
         !start_models(&run, error))
         return false;
     if (run.schedule.steps) {
-        run.entering =
-            activations_new(sequences->count, sequences->length, network->n_embd, runtime, error);
+        run.entering = activations_new(sequences->count, sequences->length,
+                                       network_residual_width(network), runtime, error);
         if (!run.entering)
             return false;
     }

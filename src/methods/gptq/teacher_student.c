@@ -106,12 +106,12 @@ static void prepare_token(const void *context, size_t token)
     const LinearGroup *group = batch->group;
     const Pass *teacher = batch->models->teacher.pass, *student = batch->models->student.pass;
     const RowKernels *kernels = row_kernels();
-    size_t n_embd = teacher->network->n_embd, columns = group->input->width;
+    size_t width = group->residual_out->width, columns = group->input->width;
     float weight = 1;
     if (group->ends_sublayer) {
-        const float *residual = pass_values(teacher, group->residual_out) + token * n_embd;
-        weight /= kernels->dot(residual, residual, n_embd) / (float)n_embd +
-                  teacher->network->norm_epsilon;
+        const float *residual = pass_values(teacher, group->residual_out) + token * width;
+        weight /=
+            kernels->dot(residual, residual, width) / (float)width + teacher->network->norm_epsilon;
     }
     if (batch->token_weights)
         weight = sqrtf(weight * batch->token_weights[token]);
@@ -120,10 +120,10 @@ static void prepare_token(const void *context, size_t token)
     float *target = batch->target + token * batch->target_width;
     if (group->residual_gain != 0) {
         const float *bias = block_weights(student->block, group->linears[0])->bias;
-        kernels->add(target, pass_values(student, group->residual_in) + token * n_embd, -1, n_embd);
-        kernels->scale(target, n_embd, 1 / group->residual_gain);
+        kernels->add(target, pass_values(student, group->residual_in) + token * width, -1, width);
+        kernels->scale(target, width, 1 / group->residual_gain);
         if (bias)
-            kernels->add(target, bias, -1, n_embd);
+            kernels->add(target, bias, -1, width);
     } else {
         kernels->add(target, inputs, -1, columns);
     }
@@ -192,8 +192,8 @@ bool teacher_student_end_sublayer(TeacherStudent *models, const LinearGroup *las
 
 bool teacher_student_gather_output(TeacherStudent *models, InputStats *stats, GError **error)
 {
-    const Activations *teacher = hidden_state_residual(models->teacher.state);
-    const Activations *student = hidden_state_residual(models->student.state);
+    const Activations *teacher = hidden_state_output(models->teacher.state);
+    const Activations *student = hidden_state_output(models->student.state);
     size_t floats = teacher->length * teacher->width;
     g_autofree float *inputs = g_new(float, floats);
     g_autofree float *target = g_new(float, floats);

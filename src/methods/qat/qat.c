@@ -34,7 +34,7 @@ static bool add_loss(QatTrainer *trainer, size_t sequence, float *outputs, doubl
     const QatBlock *training = trainer->training;
     const RowKernels *kernels = row_kernels();
     const Pass *pass = trainer->pass;
-    size_t width = pass->network->n_embd, count = pass->length * width;
+    size_t width = network_residual_width(pass->network), count = pass->length * width;
     if (!activations_read(hidden_state_residual(training->models->teacher.state), sequence, 1,
                           trainer->wanted, error))
         return false;
@@ -90,7 +90,7 @@ static bool take_step(QatTrainer *trainer, size_t sequence, float lr_scale, GErr
     if (!isfinite(loss))
         return true;
     memcpy(pass_gradients(pass, trainer->block->graph->output), trainer->gradient,
-           pass->length * pass->network->n_embd * sizeof(float));
+           pass->length * network_residual_width(pass->network) * sizeof(float));
     if (!pass_backward(pass, NULL, &(GradientObserver){see_linear, .context = trainer}, error))
         return false;
     for (guint i = 0; i < trainer->training->linears->len; i++)
@@ -129,8 +129,8 @@ bool qat_train_block(const QatBlock *training, bool *improved, GError **error)
         *student->state,
         pass_new(network, PASS_BACKWARD, 1, length, runtime, error),
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)qat_params_free),
-        g_new(float, length * network->n_embd),
-        g_new(float, length * network->n_embd)};
+        g_new(float, length *network_residual_width(network)),
+        g_new(float, length *network_residual_width(network))};
     trainer.before.slots =
         g_memdup2(student->state->slots, network->slot_count * sizeof(Activations *));
     trainer.before.slots[SLOT_RESIDUAL] = training->entering;
