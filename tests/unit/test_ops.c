@@ -30,6 +30,9 @@ BUILD(swiglu, op_activation(graph, ACTIVATION_SILU, x[0], x[1]))
 BUILD(gelu, op_activation(graph, ACTIVATION_GELU, x[0], NULL))
 BUILD(logistic, op_sigmoid(graph, x[0]))
 BUILD(softplus, op_softplus(graph, x[0]))
+BUILD(clamp, op_clamp(graph, x[0], -0.5F, 1.5F))
+BUILD(shift, op_shift(graph, x[0], 1))
+BUILD(temperature, op_temperature(graph, x[0], 0.5F, 16, 1))
 BUILD(add, op_add(graph, x[0], x[1]))
 BUILD(mul, op_mul(graph, x[0], x[1]))
 BUILD(scale, op_scale(graph, x[0], 0.3F))
@@ -44,6 +47,9 @@ BUILD(attention,
       op_attention(graph, x[0], x[1], x[2], (AttentionOptions){4, 2, 9, 7, .scale = 0.4F}))
 BUILD(capped_window,
       op_attention(graph, x[0], x[1], x[2], (AttentionOptions){4, 2, 9, 7, 5, 0.4F, .cap = 0.5F}))
+BUILD(chunks_with_sinks,
+      op_attention(graph, x[0], x[1], x[2],
+                   (AttentionOptions){4, 2, 9, 7, 24, 0.4F, .chunked = true, .sinks = "w"}))
 BUILD(keys_as_values,
       op_attention(graph, x[0], x[1], NULL, (AttentionOptions){4, 1, 9, 7, .scale = 0.4F}))
 BUILD(mix_streams, op_mix_streams(graph, x[0], x[1], 3))
@@ -62,6 +68,8 @@ static Node *mixture(Graph *graph, Node **x, RouteOptions options)
 BUILD(softmax_router,
       mixture(graph, x, (RouteOptions){2, .normalized = true, .scale = 1, .expert_scales = "v"}))
 BUILD(plain_router, mixture(graph, x, (RouteOptions){2, .scale = 2}))
+BUILD(input_weighing_router,
+      mixture(graph, x, (RouteOptions){2, true, .scale = 1, .weighs_inputs = true}))
 BUILD(grouped_router, mixture(graph, x, (RouteOptions){3, true, 3, 2, true, 2.5F, .bias = "v"}))
 
 typedef struct {
@@ -87,6 +95,10 @@ static const OpCase cases[] = {
     {CASE(gelu), {22}, NO_WEIGHTS},
     {CASE(logistic), {22}, NO_WEIGHTS},
     {CASE(softplus), {22}, NO_WEIGHTS},
+    {CASE(clamp), {22}, NO_WEIGHTS},
+    {CASE(shift), {22}, NO_WEIGHTS},
+    {CASE(temperature), {22}, NO_WEIGHTS},
+    {CASE(mul), {22, 2}, NO_WEIGHTS},
     {CASE(add), {22, 22}, NO_WEIGHTS},
     {CASE(mul), {22, 22}, NO_WEIGHTS},
     {CASE(mul), {22, 1}, NO_WEIGHTS},
@@ -100,6 +112,7 @@ static const OpCase cases[] = {
     {CASE(rope_interleaved), {22}, NO_WEIGHTS},
     {CASE(attention), {36, 18, 14}, NO_WEIGHTS},
     {CASE(capped_window), {36, 18, 14}, NO_WEIGHTS},
+    {CASE(chunks_with_sinks), {36, 18, 14}, {{"w", {1, {4}}}}},
     {CASE(keys_as_values), {36, 9}, NO_WEIGHTS},
     {CASE(mix_streams), {21, 9}, NO_WEIGHTS},
     {CASE(mix_streams), {21, 3}, NO_WEIGHTS},
@@ -109,6 +122,9 @@ static const OpCase cases[] = {
     {CASE(delta_rule), {38, 38, 76, 4, 4}, NO_WEIGHTS},
     {CASE(softmax_router), {22, 3}, {{"w.weight", {3, {3, 5, 22}}}, {"v", {1, {3}}}}},
     {CASE(plain_router), {22, 3}, {{"w.weight", {3, {3, 5, 22}}}}},
+    {CASE(input_weighing_router),
+     {22, 3},
+     {{"w.weight", {3, {3, 5, 22}}}, {"w.bias", {2, {3, 5}}}}},
     {CASE(grouped_router), {22, 6}, {{"w.weight", {3, {6, 5, 22}}}, {"v", {1, {6}}}}},
 };
 
@@ -176,6 +192,9 @@ static void check_op(const OpCase *op)
              slot == 2 && g_str_has_suffix(op->name, "router") && i < TOKENS * slots[slot].width;
              i++)
             values[i] = (float)((i * 5 + i / slots[slot].width) % slots[slot].width) - 2;
+        /* Nor does it cross a bound, where there is no derivative. */
+        for (size_t i = 0; op->build == clamp && i < TOKENS * slots[slot].width; i++)
+            values[i] = roundf(4 * values[i]) / 4 + 0.125F;
         assert_true(activations_write(state->slots[slot], 0, COUNT, values, NULL));
     }
     OpTrial trial = {.pass = pass, .state = state, .aim = aim};

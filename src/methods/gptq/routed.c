@@ -41,12 +41,14 @@ static bool route_tokens(TeacherStudent *models, const LinearGroup *group, Activ
     return true;
 }
 
-/* Takes an expert's tokens up to the group, a sequence's length of them at a time. */
+/* Takes an expert's tokens up to the group, a sequence's length of them at a time. A token
+ * counts by its routing weight, which some routers apply before the expert and others after it. */
 static bool find_hessian(Pass *pass, const LinearGroup *group, size_t expert, const GArray *tokens,
                          const Activations *inputs, Hessian *hessian, GError **error)
 {
     size_t columns = group->input->width, dispatched = group->dispatch->width;
     size_t first_column = group_is_by_head(group) ? expert * dispatched : 0;
+    bool weighs_inputs = group->dispatch->inputs[1] != NULL;
     if (!hessian_start(hessian, columns, error))
         return false;
     for (size_t first = 0; first < tokens->len; first += pass->length) {
@@ -57,10 +59,12 @@ static bool find_hessian(Pass *pass, const LinearGroup *group, size_t expert, co
             if (!activations_read_token(inputs, some[i].token, first_column, dispatched,
                                         rows + i * inputs->width, error))
                 return false;
+        for (size_t i = 0; weighs_inputs && i < count; i++)
+            row_kernels()->scale(rows + i * inputs->width, dispatched, some[i].weight);
         if (!pass_run_expert(pass, group, expert, count, error))
             return false;
         float *x = pass_values(pass, group->input);
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0; !weighs_inputs && i < count; i++)
             row_kernels()->scale(x + i * columns, columns, some[i].weight);
         if (!hessian_add(hessian, x, count, pass->runtime, error))
             return false;

@@ -7,6 +7,9 @@
  *     dV += Pᵀ dY        dQ += dS K        dK += dSᵀ Q
  *
  * The mask hides later keys, those before a window, and those that an indexer did not select.
+ * A head's sink (Xiao et al. 2023; OpenAI 2025, "gpt-oss") is one more score in every softmax, with
+ * no value. It leaves the backward pass as it is, since its own dP is 0.
+ *
  * Queries go in tiles, and P is computed again for the backward pass, so that no square of
  * positions is ever held. */
 #include "nn/matmul.h"
@@ -20,7 +23,8 @@ typedef struct {
     const OpCall *call;
     const AttentionOptions *options;
     Operand q, k, v;
-    size_t y_offset; /* of its first output, in y and in dy */
+    size_t y_offset;   /* of its first output, in y and in dy */
+    const float *sink; /* or NULL */
 } AttentionHead;
 
 /* Some queries of a head, and the keys that any of them attends to. */
@@ -58,7 +62,8 @@ static AttentionHead head_of(const OpCall *call, size_t sequence, size_t index)
                           input_of(call, 0, sequence),
                           input_of(call, 1, sequence),
                           input_of(call, value_input(call), sequence),
-                          y_offset};
+                          y_offset,
+                          options->sinks ? call->weights->values + index : NULL};
     if (call->cache) {
         head.k = head.v = cache_of(call, sequence);
         head.v.values += value_input(call) == 2 ? options->n_head_kv * options->key_dim : 0;
@@ -72,6 +77,8 @@ static AttentionHead head_of(const OpCall *call, size_t sequence, size_t index)
 
 static size_t first_key_of(const AttentionOptions *options, size_t position)
 {
+    if (options->window && options->chunked)
+        return position - position % options->window;
     return options->window && position >= options->window ? position + 1 - options->window : 0;
 }
 
@@ -115,6 +122,14 @@ static void mask_unselected(const AttentionHead *head, size_t query, size_t firs
                           head->options->pool, call->n_past + query, first_key, scores);
 }
 
+/* From one query's products with its keys to their probabilities. */
+static void softmax_with_sink(const AttentionHead *head, float *row, size_t keys, float cap)
+{
+    float log_sum = row_kernels()->softmax(row, keys, head->options->scale, cap);
+    if (head->sink)
+        row_kernels()->scale(row, keys, sigmoid(log_sum - *head->sink));
+}
+
 /* P, as [queries, keys]. `cap_slopes` is NULL, or gets the derivatives of the cap. */
 static bool find_probabilities(const AttentionHead *head, AttentionTile tile, float *p,
                                float *cap_slopes, GError **error)
@@ -134,7 +149,7 @@ static bool find_probabilities(const AttentionHead *head, AttentionTile tile, fl
         size_t begin = first_key_of(head->options, position) - tile.first_key;
         size_t end = position + 1 - tile.first_key;
         mask_unselected(head, tile.first_query + i, tile.first_key, row);
-        kernels->softmax(row + begin, end - begin, scale, cap);
+        softmax_with_sink(head, row + begin, end - begin, cap);
         floats_zero(row, begin);
         floats_zero(row + end, tile.keys - end);
     }
@@ -183,7 +198,7 @@ static bool forward_token(void *context, size_t sequence, unsigned worker G_GNUC
                              options->key_dim);
     for (size_t h = 0; h < options->n_head; h++) {
         mask_unselected(&heads[h], 0, first_key, p + h * keys);
-        kernels->softmax(p + h * keys, keys, options->scale, options->cap);
+        softmax_with_sink(&heads[h], p + h * keys, keys, options->cap);
     }
     floats_zero(call->y + sequence * call->node->width, call->node->width);
     for (size_t i = 0; i < keys; i++)
@@ -308,5 +323,7 @@ Node *op_attention(Graph *graph, Node *q, Node *k, Node *v, AttentionOptions opt
     node.inputs[v ? 3 : 2] = options.selection;
     node.cache = (CacheShape){options.n_head_kv, options.key_dim, v ? options.value_dim : 0,
                               options.window, .owner = options.cache_owner};
+    if (options.sinks)
+        node.parameter.weight = graph_claim(graph, options.sinks, (Shape){1, {options.n_head}});
     return graph_add(graph, node, &options, sizeof options);
 }

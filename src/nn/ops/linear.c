@@ -144,6 +144,10 @@ static bool multiply_slab(void *context, size_t task, unsigned worker, GError **
         if (!matmul_here(&product, error))
             return false;
     }
+    const float *bias = call->dy ? NULL : call->weights->bias;
+    for (size_t row = starts[expert]; bias && row < starts[expert + 1]; row++)
+        row_kernels()->add(call->y + row * height + first_row, bias + expert * height + first_row,
+                           1, rows);
     return true;
 }
 
@@ -185,6 +189,10 @@ Node *op_expert_linear(Graph *graph, const char *name, Node *x, size_t rows)
     Node node = {&OP_EXPERT_LINEAR, .inputs = {x}, rows};
     node.parameter.weight = graph_claim(graph, text_short("%s.weight", name).text,
                                         (Shape){3, {x->router->n_expert, rows, x->width}});
+    ShortText bias = text_short("%s.bias", name);
+    if (graph_find(graph, bias.text))
+        node.parameter.bias =
+            graph_claim(graph, bias.text, (Shape){2, {x->router->n_expert, rows}});
     return graph_add(graph, node, NULL, 0);
 }
 

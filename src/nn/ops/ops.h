@@ -17,7 +17,7 @@ Node *op_position_lookup(Graph *graph, const char *name, size_t rows, size_t wid
 Node *op_linear(Graph *graph, const char *name, Node *x, size_t rows);
 /* The same for a matrix that scores or gates experts. It is always multiplied in float32. */
 Node *op_router_linear(Graph *graph, const char *name, Node *x, size_t rows);
-/* W[e] x, for routed rows and their expert e.  W: [n_expert, rows, x->width] */
+/* W[e] x + bias[e], for routed rows and their expert e.  W: [n_expert, rows, x->width] */
 Node *op_expert_linear(Graph *graph, const char *name, Node *x, size_t rows);
 /* W[h] x[h], for each head h.  x: [n_head, columns], W: [n_head, rows, columns] */
 Node *op_head_linear(Graph *graph, const char *name, Node *x, size_t n_head, size_t rows);
@@ -37,11 +37,16 @@ typedef enum { ACTIVATION_SILU, ACTIVATION_GELU } ActivationKind;
 Node *op_activation(Graph *graph, ActivationKind kind, Node *x, Node *up);
 Node *op_sigmoid(Graph *graph, Node *x);
 Node *op_softplus(Graph *graph, Node *x);
+/* Either bound may be infinite. */
+Node *op_clamp(Graph *graph, Node *x, float least, float greatest);
 
 Node *op_add(Graph *graph, Node *a, Node *b);
-/* `b` is as wide as `a`, or is one number. */
+/* `b` is as wide as `a`, or has one number for each of a's heads, or one for all. */
 Node *op_mul(Graph *graph, Node *a, Node *b);
 Node *op_scale(Graph *graph, Node *x, float factor);
+Node *op_shift(Graph *graph, Node *x, float addend);
+/* x (1 + beta ln(1 + floor((position + offset) / period))), which sharpens late queries. */
+Node *op_temperature(Graph *graph, Node *x, float beta, size_t period, size_t offset);
 /* These two take a tensor's whole name. The first is of `count` numbers: x->width, or 1. */
 Node *op_mul_tensor(Graph *graph, const char *name, Node *x, size_t count);
 Node *op_add_tensor(Graph *graph, const char *name, Node *x);
@@ -76,6 +81,8 @@ typedef struct {
      * tokens each, and to the tokens after the last whole pool. It cannot go with a cap. */
     const Node *selection;
     size_t pool;
+    bool chunked;      /* windows do not slide, but start at the multiples of their length */
+    const char *sinks; /* NULL, or the whole name of a tensor [n_head] */
 } AttentionOptions;
 
 /* Causal attention.  q: [n_head, key_dim], k: [n_head_kv, key_dim], v: [n_head_kv, value_dim].
@@ -103,6 +110,7 @@ typedef struct {
     /* Whole names of tensors [n_expert], which the model need not have. Either may be NULL. */
     const char *bias;          /* added to the probabilities for choosing only */
     const char *expert_scales; /* multiply the weights */
+    bool weighs_inputs;        /* the weights multiply the experts' inputs, and not their outputs */
 } RouteOptions;
 
 /* Chooses each token's experts from their logits. Its value is their weights: [n_used]. */

@@ -5,7 +5,10 @@
  *     weight[e] = scale * expert_scale[e] * p[e] / (the sum of the chosen p, if normalized)
  *
  * With groups (DeepSeek-AI 2024, "DeepSeek-V3"), the choice is among the n_group_used groups whose
- * two best experts score most. The choice itself has no gradient. */
+ * two best experts score most. The choice itself has no gradient.
+ *
+ * The weights multiply the experts' outputs as those are combined or, in Llama 4, their inputs as
+ * those are dispatched. The node that applies them has the router as its second input. */
 #include "nn/ops/op.h"
 
 static void find_probabilities(const Node *node, const float *logits, float *p)
@@ -188,6 +191,8 @@ static void dispatch_row(const void *context, size_t row)
     const float *token = call->x[0] + call->routing->tokens[row] * call->node->inputs[0]->width;
     floats_copy(call->y + row * width, token + column_of(call, call->node->router, row, width),
                 width);
+    if (call->x[1])
+        row_kernels()->scale(call->y + row * width, width, call->routing->weights[row]);
 }
 
 static bool dispatch_forward(const OpCall *call, GError **error)
@@ -202,8 +207,12 @@ static void dispatch_backward_token(const void *context, size_t token)
     float *dx = call->dx[0] + token * call->node->inputs[0]->width;
     for (size_t i = 0; i < n_used; i++) {
         size_t row = call->routing->rows[token * n_used + i];
-        row_kernels()->add(dx + column_of(call, call->node->router, row, width),
-                           call->dy + row * width, 1, width);
+        const float *dy = call->dy + row * width;
+        row_kernels()->add(dx + column_of(call, call->node->router, row, width), dy,
+                           call->x[1] ? call->routing->weights[row] : 1, width);
+        if (call->x[1])
+            call->dx[1][token * n_used + i] +=
+                row_kernels()->dot(dy, call->x[0] + token * width, width);
     }
 }
 
@@ -213,12 +222,19 @@ static bool dispatch_backward(const OpCall *call, GError **error)
                             call, error);
 }
 
-const Op OP_DISPATCH = {.forward = dispatch_forward, .backward = dispatch_backward};
+const Op OP_DISPATCH = {
+    .forward = dispatch_forward, .backward = dispatch_backward, .backward_reads_x = true};
+
+static bool weighs_inputs(const Node *router)
+{
+    return router->options && ((const RouteOptions *)router->options)->weighs_inputs;
+}
 
 Node *op_dispatch(Graph *graph, Node *x, Node *router)
 {
     size_t width = router->op == &OP_ROUTE_HEADS ? x->width / router->n_expert : x->width;
-    Node *node = graph_add(graph, (Node){&OP_DISPATCH, .inputs = {x}, width}, NULL, 0);
+    const Node *weights = weighs_inputs(router) ? router : NULL;
+    Node *node = graph_add(graph, (Node){&OP_DISPATCH, .inputs = {x, weights}, width}, NULL, 0);
     node->router = router;
     return node;
 }
@@ -229,18 +245,17 @@ Node *op_dispatch_heads(Graph *graph, Node *x, size_t n_head)
     return op_dispatch(graph, x, graph_add(graph, router, NULL, 0));
 }
 
-/* The inputs are the routed rows and their router, whose value is their weights. */
 static void combine_token(const void *context, size_t token)
 {
     const OpCall *call = context;
-    const Node *router = call->node->inputs[1];
+    const Node *router = call->node->inputs[0]->router;
     size_t width = call->node->inputs[0]->width;
     float *y = call->y + token * call->node->width;
     floats_zero(y, call->node->width);
     for (size_t i = token * router->width; i < (token + 1) * router->width; i++) {
         size_t row = call->routing->rows[i];
         row_kernels()->add(y + column_of(call, router, row, width), call->x[0] + row * width,
-                           call->x[1][i], width);
+                           call->x[1] ? call->x[1][i] : 1, width);
     }
 }
 
@@ -252,15 +267,17 @@ static bool combine_forward(const OpCall *call, GError **error)
 static void combine_backward_token(const void *context, size_t token)
 {
     const OpCall *call = context;
-    const Node *router = call->node->inputs[1];
+    const Node *router = call->node->inputs[0]->router;
     size_t width = call->node->inputs[0]->width;
     for (size_t i = token * router->width; i < (token + 1) * router->width; i++) {
         size_t row = call->routing->rows[i];
         const float *dy =
             call->dy + token * call->node->width + column_of(call, router, row, width);
-        call->dx[1][i] += row_kernels()->dot(dy, call->x[0] + row * width, width);
+        if (call->x[1])
+            call->dx[1][i] += row_kernels()->dot(dy, call->x[0] + row * width, width);
         floats_copy(call->dx[0] + row * width, dy, width);
-        row_kernels()->scale(call->dx[0] + row * width, width, call->x[1][i]);
+        if (call->x[1])
+            row_kernels()->scale(call->dx[0] + row * width, width, call->x[1][i]);
     }
 }
 
@@ -277,7 +294,8 @@ Node *op_combine(Graph *graph, Node *x)
                           .backward_replaces_x = true};
     const Node *router = x->router;
     size_t width = router->op == &OP_ROUTE_HEADS ? router->width * x->width : x->width;
-    Node *node = graph_add(graph, (Node){&op, .inputs = {x, router}, width}, NULL, 0);
+    const Node *weights = weighs_inputs(router) ? NULL : router;
+    Node *node = graph_add(graph, (Node){&op, .inputs = {x, weights}, width}, NULL, 0);
     node->router = NULL;
     return node;
 }

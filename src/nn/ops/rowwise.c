@@ -115,6 +115,31 @@ Node *op_softplus(Graph *graph, Node *x)
     return add_node(graph, &op, x, NULL);
 }
 
+typedef struct {
+    float least, greatest;
+} ClampOptions;
+
+static void clamp_forward(const OpCall *call)
+{
+    const ClampOptions *options = call->node->options;
+    row_kernels()->limit(call->x[0], call->node->width, options->least, options->greatest, call->y);
+}
+
+static void clamp_backward(const OpCall *call)
+{
+    const ClampOptions *options = call->node->options;
+    const float *x = call->x[0];
+    for (size_t i = 0; i < call->node->width; i++)
+        call->dx[0][i] = options->least <= x[i] && x[i] <= options->greatest ? call->dy[i] : 0;
+}
+
+Node *op_clamp(Graph *graph, Node *x, float least, float greatest)
+{
+    static const Op op = {clamp_forward, clamp_backward, .backward_reads_x = true};
+    ClampOptions options = {least, greatest};
+    return graph_add(graph, (Node){&op, .inputs = {x}, x->width}, &options, sizeof options);
+}
+
 /* Sums and products. */
 
 static void add_forward(const OpCall *call)
@@ -135,7 +160,7 @@ Node *op_add(Graph *graph, Node *a, Node *b)
     return add_node(graph, &op, a, b);
 }
 
-/* y = x * factors, which are one for each column, or one for all. */
+/* y = x * factors, each of which serves a run of width / count columns. */
 static void multiply(const float *x, size_t width, const float *factors, size_t count, float *y)
 {
     if (count == width) {
@@ -143,7 +168,8 @@ static void multiply(const float *x, size_t width, const float *factors, size_t 
         return;
     }
     floats_copy(y, x, width);
-    row_kernels()->scale(y, width, *factors);
+    for (size_t i = 0, run = width / count; i < count; i++)
+        row_kernels()->scale(y + i * run, run, factors[i]);
 }
 
 static void mul_forward(const OpCall *call)
@@ -155,17 +181,19 @@ static void mul_backward(const OpCall *call)
 {
     size_t width = call->node->width, count = call->node->inputs[1]->width;
     multiply(call->dy, width, call->x[1], count, call->dx[0]);
-    if (count == width)
+    if (count == width) {
         row_kernels()->multiply(call->dy, call->x[0], width, call->dx[1]);
-    else
-        *call->dx[1] = row_kernels()->dot(call->dy, call->x[0], width);
+        return;
+    }
+    for (size_t i = 0, run = width / count; i < count; i++)
+        call->dx[1][i] = row_kernels()->dot(call->dy + i * run, call->x[0] + i * run, run);
 }
 
 Node *op_mul(Graph *graph, Node *a, Node *b)
 {
     static const Op op = {mul_forward, mul_backward, .backward_reads_x = true,
                           .proportional_to = op_first_input};
-    if (b->width != 1 && b->width != a->width)
+    if (b->width == 0 || a->width % b->width != 0)
         graph_complain(graph, "block %zu has %zu gates for %zu outputs", graph->block, b->width,
                        a->width);
     return add_node(graph, &op, a, b);
@@ -207,6 +235,38 @@ Node *op_mul_tensor(Graph *graph, const char *name, Node *x, size_t count)
     return node;
 }
 
+/* Attention temperature tuning (Meta 2025, "Llama 4"). */
+
+typedef struct {
+    float beta;
+    size_t period, offset;
+} TemperatureOptions;
+
+static void apply_temperature(const OpCall *call, const float *from, float *to)
+{
+    const TemperatureOptions *options = call->node->options;
+    size_t periods = (*call->positions + options->offset) / options->period;
+    float factor = 1 + options->beta * log1pf((float)periods);
+    multiply(from, call->node->width, &factor, 1, to);
+}
+
+static void temperature_forward(const OpCall *call)
+{
+    apply_temperature(call, call->x[0], call->y);
+}
+
+static void temperature_backward(const OpCall *call)
+{
+    apply_temperature(call, call->dy, call->dx[0]);
+}
+
+Node *op_temperature(Graph *graph, Node *x, float beta, size_t period, size_t offset)
+{
+    static const Op op = {.forward_row = temperature_forward, .backward_row = temperature_backward};
+    TemperatureOptions options = {beta, period, offset};
+    return graph_add(graph, (Node){&op, .inputs = {x}, x->width}, &options, sizeof options);
+}
+
 static void bias_forward(const OpCall *call)
 {
     floats_copy(call->y, call->x[0], call->node->width);
@@ -224,6 +284,19 @@ Node *op_add_tensor(Graph *graph, const char *name, Node *x)
     Node *node = add_node(graph, &op, x, NULL);
     node->parameter.bias = graph_claim(graph, name, (Shape){1, {x->width}});
     return node;
+}
+
+static void shift_forward(const OpCall *call)
+{
+    float addend = *(const float *)call->node->options;
+    for (size_t i = 0; i < call->node->width; i++)
+        call->y[i] = call->x[0][i] + addend;
+}
+
+Node *op_shift(Graph *graph, Node *x, float addend)
+{
+    static const Op op = {.forward_row = shift_forward, .backward_row = bias_backward};
+    return graph_add(graph, (Node){&op, .inputs = {x}, x->width}, &addend, sizeof addend);
 }
 
 /* Slices: y is runs of `count` columns of x, which start at `first` and lie `stride` apart. */
