@@ -94,6 +94,7 @@ libengine_a_SOURCES += \
 	src/export/gguf/convert.c \
 	src/export/gguf/general.c src/export/gguf/general.h \
 	src/export/gguf/hyperparameters.c \
+	src/export/gguf/layer_types.c src/export/gguf/layer_types.h \
 	src/export/gguf/model_card.c src/export/gguf/model_card.h \
 	src/export/gguf/prune.c src/export/gguf/prune.h \
 	src/export/gguf/rope.c \

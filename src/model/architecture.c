@@ -52,6 +52,7 @@ static void list_name(GString *known, const char *name)
 
 json_t *architecture_describe(const char *name, GString *known)
 {
+    const char *as_variant = NULL;
     for (const EmbeddedFile *file = embedded_files; file->name; file++) {
         if (!g_str_has_prefix(file->name, FOLDER))
             continue;
@@ -61,9 +62,11 @@ json_t *architecture_describe(const char *name, GString *known)
             continue;
         if (g_strcmp0(own_name, name) == 0)
             return description_load(file->name);
+        if (name && json_object_get(json_object_get(own, "variants"), name))
+            as_variant = file->name;
         list_name(known, own_name);
     }
-    return NULL;
+    return as_variant ? description_load(as_variant) : NULL;
 }
 
 json_t *architecture_describe_model_type(const char *model_type, GString *known)

@@ -1,8 +1,9 @@
 #include "export/gguf/architecture.h"
 
+#include "export/gguf/layer_types.h"
+
 #include <string.h>
 
-#define FULL "full_attention"
 #define OVERRIDES "per_layer_config"
 
 /* llama.cpp's limit. */
@@ -74,26 +75,6 @@ static bool has_mtp_head(const Architecture *architecture, Export *export)
     return stored;
 }
 
-/* As in transformers, layer_types gives a block's kind, or else every so many blocks has full
- * attention. */
-static bool is_full_attention(const Architecture *architecture, uint32_t block, uint32_t count)
-{
-    JsonSettings *config = architecture->config;
-    const json_t *rule = architecture_part(architecture, "layer_types");
-    const json_t *types = settings_get_typed(config, "layer_types", JSON_ARRAY);
-    const char *type = json_string_value(json_array_get(types, block));
-    const char *other = member_text(rule, "other");
-    if (types && (json_array_size(types) != count ||
-                  (g_strcmp0(type, FULL) != 0 && g_strcmp0(type, other) != 0)))
-        settings_refuse(config, "layer_types",
-                        "it must have " FULL " or %s for each of the %u layers; correct it", other,
-                        count);
-    if (block + 1 == count && json_is_true(json_object_get(rule, "ends_full")))
-        return true;
-    return types ? g_strcmp0(type, FULL) == 0
-                 : (block + 1) % settings_count(config, member_text(rule, "period")) == 0;
-}
-
 /* The selected block's entry in a list of flags, which may be written as 0 and 1. A multi-token
  * head is like the last block. */
 static bool is_listed_for_block(const Architecture *architecture, const char *key)
@@ -150,14 +131,30 @@ static void apply_overrides(const Architecture *architecture, uint32_t count)
     }
 }
 
+/* Sets a flag for each kind of block that the architecture has, which says if it is `present`. */
+static void set_kind_flags(json_t *values, const json_t *rule, const char *prefix,
+                           const json_t *present)
+{
+    g_autoptr(json_t) known = layer_types_known(rule);
+    for (size_t i = 0; i < json_array_size(known); i++) {
+        const char *kind = json_string_value(json_array_get(known, i));
+        g_autofree char *flag = g_strconcat(prefix, kind, NULL);
+        json_object_set_new(values, flag, json_boolean(list_has_text(present, kind)));
+    }
+}
+
 /* Gives each block a copy of the config with its own values, if the description says that blocks
  * differ. */
 static bool build_block_configs(Architecture *architecture, Export *export, GError **error)
 {
     JsonSettings *config = architecture->config;
-    const char *other = member_text(architecture_part(architecture, "layer_types"), "other");
-    if (!other && !architecture_part(architecture, "block_settings"))
+    const json_t *rule = architecture_part(architecture, "layer_types");
+    if (!json_object_get(rule, "other") && !architecture_part(architecture, "block_settings"))
         return true;
+    size_t listed = json_object_get(rule, "sets_count") ? layer_types_count(config, rule) : 0;
+    if (listed > 0)
+        json_object_set_new(config->values, member_text(architecture->description, "blocks"),
+                            json_integer((json_int_t)listed));
     uint32_t count = main_block_count(architecture);
     bool head = has_mtp_head(architecture, export);
     if (count > MAX_BLOCKS - (uint32_t)head)
@@ -168,15 +165,21 @@ static bool build_block_configs(Architecture *architecture, Export *export, GErr
 
     json_object_set_new(config->values, "has_multi_token_head", json_boolean(head));
     json_object_set_new(config->values, "all_blocks", json_integer(count + head));
+    g_autoptr(json_t) kinds = json_array();
+    for (uint32_t block = 0; block < count + head; block++) {
+        bool has_kind = json_object_get(rule, "other") && block < count;
+        const char *kind = has_kind ? layer_type_of(config, rule, block, count) : FULL_ATTENTION;
+        json_array_append_new(kinds, json_string(kind));
+    }
+    set_kind_flags(config->values, rule, "has_", kinds);
     architecture->whole = json_incref(config->values);
     architecture->blocks = json_array();
     for (uint32_t block = 0; block < count + head; block++) {
-        bool full = !other || block == count || is_full_attention(architecture, block, count);
         json_t *values = json_copy(architecture->whole);
-        json_object_update_new(values, json_pack("{sIsbsb}", "block", (json_int_t)block + 1, FULL,
-                                                 full, "multi_token", block == count));
-        if (other)
-            json_object_set_new(values, other, json_boolean(!full));
+        json_object_update_new(values, json_pack("{sIsb}", "block", (json_int_t)block + 1,
+                                                 "multi_token", block == count));
+        g_autoptr(json_t) own_kind = list_of_values(json_array_get(kinds, block));
+        set_kind_flags(values, rule, "", own_kind);
         json_array_append_new(architecture->blocks, values);
     }
     apply_overrides(architecture, count);
@@ -224,6 +227,19 @@ static JsonSettings *read_config(const Model *model, const json_t *description)
     return config;
 }
 
+/* llama.cpp has other names for some models of a family, such as those with experts. */
+static void choose_variant(Architecture *architecture)
+{
+    const char *name;
+    json_t *condition;
+    json_object_foreach (architecture_part(architecture, "variants"), name, condition) {
+        if (settings_hold(architecture->config, json_string_value(condition))) {
+            architecture->name = name;
+            return;
+        }
+    }
+}
+
 Architecture *architecture_open(Export *export, GError **error)
 {
     const Model *model = export->model;
@@ -247,7 +263,10 @@ Architecture *architecture_open(Export *export, GError **error)
     architecture->name = member_text(description, "architecture");
     architecture->description = description;
     architecture->config = read_config(model, description);
-    return build_block_configs(architecture, export, error) ? g_steal_pointer(&architecture) : NULL;
+    if (!build_block_configs(architecture, export, error))
+        return NULL;
+    choose_variant(architecture);
+    return g_steal_pointer(&architecture);
 }
 
 bool export_gguf_knows(const Model *model)

@@ -8,26 +8,54 @@ static bool ends_period(size_t block, uint64_t period)
     return period > 0 && (block + 1) % period == 0;
 }
 
+static bool has_option(const json_t *options, const char *name)
+{
+    return json_is_true(json_object_get(options, name));
+}
+
+bool block_attention_knows_recurrence(const json_t *options)
+{
+    return json_object_get(options, "attention_period") ||
+           has_option(options, "recurrent_without_kv_heads");
+}
+
+/* `listed` is NULL, or the file's flag for each block, which takes the place of the period. */
+static bool is_recurrent(const GgufMetadata *metadata, const json_t *options, const uint8_t *listed,
+                         size_t block)
+{
+    if (has_option(options, "recurrent_without_kv_heads"))
+        return gguf_arch_count(metadata, "attention.head_count_kv", block, 1) == 0;
+    const json_t *period = json_object_get(options, "attention_period");
+    if (!period)
+        return false;
+    if (listed)
+        return listed[block];
+    return !ends_period(block, gguf_arch_count(metadata, "full_attention_interval", 0,
+                                               (uint64_t)json_integer_value(period)));
+}
+
 BlockAttention *block_attention_read(const GgufMetadata *metadata, const json_t *options,
                                      size_t *count)
 {
     g_autofree char *pattern_key = gguf_arch_key(metadata, WINDOW_PATTERN);
     g_autofree uint8_t *slides = gguf_get_numbers(metadata, pattern_key, GGUF_BOOL, *count);
+    g_autofree char *recurrent_key = gguf_arch_key(metadata, "attention.recurrent_layers");
+    g_autofree uint8_t *recurs = gguf_get_numbers(metadata, recurrent_key, GGUF_BOOL, *count);
     uint64_t in_head = options ? gguf_arch_count(metadata, "nextn_predict_layers", 0, 0) : 0;
     *count -= in_head < *count ? in_head : 0;
 
-    /* An architecture has sliding or linear attention only if it gives a default period. */
+    /* An architecture has sliding attention only if it gives a default period. */
     const json_t *sliding = json_object_get(options, "window_period");
-    const json_t *linear = json_object_get(options, "attention_period");
     uint64_t sliding_period =
         gguf_arch_count(metadata, WINDOW_PATTERN, 0, (uint64_t)json_integer_value(sliding));
-    uint64_t linear_period = gguf_arch_count(metadata, "full_attention_interval", 0,
-                                             (uint64_t)json_integer_value(linear));
     uint64_t window = gguf_arch_count(metadata, "attention.sliding_window", 0, 0);
     BlockAttention *types = g_new0(BlockAttention, *count);
     for (size_t i = 0; i < *count; i++) {
         types[i].kv_block = i;
-        if (linear && !ends_period(i, linear_period)) {
+        if (has_option(options, "one_sublayer") &&
+            gguf_arch_count(metadata, "feed_forward_length", i, 0) > 0) {
+            types[i].attention = ATTENTION_NONE;
+        } else if (is_recurrent(metadata, options, recurs, i)) {
             types[i].attention = ATTENTION_LINEAR;
         } else if (sliding && (slides ? slides[i] : !ends_period(i, sliding_period))) {
             types[i].attention = ATTENTION_SLIDING;

@@ -7,8 +7,8 @@
 #include <jansson.h>
 
 /* As in transformers' layer_types. Linear attention is a recurrence, with a state and no KV cache.
- */
-typedef enum { ATTENTION_FULL, ATTENTION_SLIDING, ATTENTION_LINEAR } AttentionType;
+ * A block with ATTENTION_NONE is only an MLP or a mixture of experts. */
+typedef enum { ATTENTION_FULL, ATTENTION_SLIDING, ATTENTION_LINEAR, ATTENTION_NONE } AttentionType;
 
 typedef struct {
     AttentionType attention;
@@ -16,6 +16,9 @@ typedef struct {
     size_t kv_block; /* whose keys and values it attends to: its own index, or an earlier one */
     bool shares_kv;  /* later blocks attend to its keys and values */
 } BlockAttention;
+
+/* Whether an architecture's options say which of its blocks are recurrent. */
+bool block_attention_knows_recurrence(const json_t *options);
 
 /* A new array, for `count` blocks. `options` is "runtime" in the architecture's description, or
  * NULL if it has none. `count` loses the blocks of a multi-token prediction head, which come last.

@@ -14,16 +14,17 @@ static void set_real(Export *export, const char *name, double value)
 }
 
 /* Sets one count if all blocks agree, and otherwise a list of them, which must be signed for
- * Ollama. */
+ * Ollama. A block that does not meet the condition has 0. */
 static void set_counts(Export *export, const Architecture *architecture, const char *key,
-                       const char *formula)
+                       const char *formula, const char *condition)
 {
     uint32_t blocks = architecture_block_count(architecture);
     g_autofree uint32_t *counts = g_new0(uint32_t, blocks);
     bool alike = true;
     for (uint32_t block = 0; block < blocks; block++) {
         architecture_select_block(architecture, block);
-        counts[block] = settings_count(architecture->config, formula);
+        if (settings_hold(architecture->config, condition))
+            counts[block] = settings_count(architecture->config, formula);
         alike &= counts[block] == counts[0];
     }
     if (alike)
@@ -93,7 +94,7 @@ static void set_key(Export *export, const Architecture *architecture, const char
                   kind ? count_in_blocks(architecture, count, kind)
                        : settings_count(config, count));
     else if (member_text(rule, "counts"))
-        set_counts(export, architecture, key, member_text(rule, "counts"));
+        set_counts(export, architecture, key, member_text(rule, "counts"), kind);
     else if (member_text(rule, "flag"))
         gguf_set_bool(export->metadata, export_arch_key(export, key),
                       settings_hold(config, member_text(rule, "flag")));
@@ -121,13 +122,36 @@ static void set_keys(Export *export, const Architecture *architecture)
     }
 }
 
+/* Equality by which 1 and 1.0 are the same, in lists too. */
+static bool same_value(const json_t *a, const json_t *b)
+{
+    if (json_is_number(a) && json_is_number(b))
+        return json_number_value(a) == json_number_value(b);
+    if (!json_is_array(a) || !json_is_array(b))
+        return json_equal(a, b);
+    bool same = json_array_size(a) == json_array_size(b);
+    for (size_t i = 0; same && i < json_array_size(a); i++)
+        same = same_value(json_array_get(a, i), json_array_get(b, i));
+    return same;
+}
+
+static bool is_allowed(JsonSettings *config, const char *key, const json_t *allowed)
+{
+    const json_t *value = json_is_string(json_array_get(allowed, 0))
+                              ? settings_get_typed(config, key, JSON_STRING)
+                              : settings_get(config, key);
+    for (size_t i = 0; i < json_array_size(allowed); i++)
+        if (same_value(json_array_get(allowed, i), value))
+            return true;
+    return !value;
+}
+
 static void apply_limit(Export *export, JsonSettings *config, const char *key, const json_t *limit)
 {
     const json_t *allowed = json_object_get(limit, "unless_one_of");
     if (!settings_hold(config, member_text(limit, "when")))
         return;
-    if (allowed &&
-        (!settings_get(config, key) || list_has_text(allowed, settings_text(config, key, NULL))))
+    if (allowed && is_allowed(config, key, allowed))
         return;
     if (member_text(limit, "warn"))
         settings_warn(export->warnings, "engine-differs", config, key, member_text(limit, "warn"));
