@@ -23,6 +23,7 @@ embedded_data += \
 	data/presets.json \
 	data/priors.json \
 	data/roles.json \
+	data/sigmoid_experts.json \
 	data/stale_sizes.json \
 	data/tensor_scales.json \
 	data/tokenizers.json \
@@ -30,6 +31,7 @@ embedded_data += \
 	data/vllm.json
 
 embedded_data += \
+	data/architectures/cohere2.json \
 	data/architectures/deepseek_v3.json \
 	data/architectures/gemma2.json \
 	data/architectures/gemma3.json \
@@ -38,20 +40,27 @@ embedded_data += \
 	data/architectures/gemma4_text.json \
 	data/architectures/gemma4_unified.json \
 	data/architectures/gemma4_unified_text.json \
+	data/architectures/glm4.json \
+	data/architectures/glm4_moe.json \
 	data/architectures/gpt2.json \
+	data/architectures/gpt_neox.json \
 	data/architectures/granite.json \
 	data/architectures/granitemoe.json \
 	data/architectures/llama.json \
 	data/architectures/mistral.json \
 	data/architectures/mixtral.json \
+	data/architectures/olmo2.json \
+	data/architectures/olmo3.json \
 	data/architectures/phi3.json \
 	data/architectures/qwen2.json \
+	data/architectures/qwen2_moe.json \
 	data/architectures/qwen3.json \
 	data/architectures/qwen3_5.json \
 	data/architectures/qwen3_5_moe.json \
 	data/architectures/qwen3_5_moe_text.json \
 	data/architectures/qwen3_5_text.json \
-	data/architectures/qwen3_moe.json
+	data/architectures/qwen3_moe.json \
+	data/architectures/smollm3.json
 
 embedded_data += \
 	data/text/default.txt

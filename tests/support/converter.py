@@ -1,33 +1,61 @@
-"""Runs llama.cpp's converter on many folders in one process, since its imports take seconds.
+"""llama.cpp's converter, kept running in another process, since its imports take seconds."""
 
-Usage: converter.py SOURCE FOLDER..., where SOURCE holds convert_hf_to_gguf.py. Each result is
-theirs.gguf beside its folder.
-"""
-
+import functools
 import importlib
+import json
+import subprocess
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
 
-def main(source: str, *folders: str) -> None:
+@functools.cache
+def _server() -> subprocess.Popen[str]:
+    from support.newer_llama import NEWER_LLAMA
+
+    command = [sys.executable, "-P", __file__, str(NEWER_LLAMA / "source")]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def convert_with_llama_cpp(folder: Path, *flags: str) -> Path:
+    """Writes theirs.gguf, in F32, beside the folder."""
+    output, server = folder.resolve().with_name("theirs.gguf"), _server()
+    assert server.stdin and server.stdout
+    arguments = [str(folder.resolve()), "--outtype", "f32", "--outfile", str(output), *flags]
+    print(json.dumps(arguments), file=server.stdin, flush=True)
+    failure = json.loads(server.stdout.readline())
+    assert not failure, failure
+    return output
+
+
+def _serve(source: str) -> None:
+    replies, sys.stdout = sys.stdout, sys.stderr
     sys.path.insert(0, source)
     script = importlib.import_module("convert_hf_to_gguf")
-    text_model = importlib.import_module("conversion.base").TextModel
-    by_hash = text_model.get_vocab_base_pre
+    importlib.import_module("logging").disable(30)  # warnings, and a line for each tensor
+    base = importlib.import_module("conversion.base")
+    by_hash, as_loaded = base.TextModel.get_vocab_base_pre, base.ModelBase.load_hparams
 
     def pre_tokenizer(model: Any, tokenizer: Any) -> Any:
         """It knows only published tokenizers. The generated ones split as GPT-2's does."""
         return "gpt-2" if len(tokenizer) < 1000 else by_hash(model, tokenizer)
 
-    text_model.get_vocab_base_pre = pre_tokenizer
-    for folder in folders:
-        output = Path(folder).with_name("theirs.gguf")
-        sys.argv = ["convert", folder, "--outtype", "f32", "--outfile", str(output)]
-        if "qwen3_5" in Path(folder, "config.json").read_text():
-            sys.argv.append("--no-mtp")  # transformers saves no multi-token head
-        script.main()
+    def settings(folder: Path, *others: Any, **named: Any) -> Any:
+        """It reads some keys that transformers 5 drops on loading, such as rotary_pct."""
+        stored = [json.loads(file.read_text()) for file in folder.glob("config.json")]
+        return dict(*stored) | as_loaded(folder, *others, **named)
+
+    base.TextModel.get_vocab_base_pre = pre_tokenizer
+    base.ModelBase.load_hparams = staticmethod(settings)
+    for line in sys.stdin:
+        sys.argv, failure = ["convert", *json.loads(line)], ""
+        try:
+            script.main()
+        except (Exception, SystemExit):
+            failure = traceback.format_exc()
+        print(json.dumps(failure), file=replies, flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    _serve(sys.argv[1])

@@ -20,15 +20,22 @@ def bindings() -> Any:
     return importlib.import_module("llama_cpp")
 
 
-def newer_logits(model: Path, text: str) -> NDArray[np.float32]:
-    """After the text's last token. Raises ValueError if the file does not load."""
+def newer_exact_logits(model: Path, text: str) -> tuple[list[int], NDArray[np.float32]]:
+    """The text's ids and the logits after the last, with a KV cache in float32."""
     llama_cpp = bindings()
-    loaded = llama_cpp.Llama(str(model), n_ctx=256, n_threads=1, n_threads_batch=1, verbose=False)
-    loaded.eval(loaded.tokenize(text.encode()))
+    options = dict(n_threads=1, n_threads_batch=1, type_k=0, type_v=0, verbose=False)
+    loaded = llama_cpp.Llama(str(model), n_ctx=256, **options)
+    ids = loaded.tokenize(text.encode())
+    loaded.eval(ids)
     logits = llama_cpp.llama_get_logits_ith(loaded.ctx, -1)
     found: NDArray[np.float32] = np.ctypeslib.as_array(logits, (loaded.n_vocab(),)).copy()
     loaded.close()
-    return found
+    return ids, found
+
+
+def newer_logits(model: Path, text: str) -> NDArray[np.float32]:
+    """After the text's last token. Raises ValueError if the file does not load."""
+    return newer_exact_logits(model, text)[1]
 
 
 def newer_embedding(model: Path, text: str) -> NDArray[np.float64]:

@@ -1,7 +1,6 @@
 """A small random model of each architecture gives transformers' logits in llama.cpp and here."""
 
-import json
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,22 +9,22 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from support.batch import by_name, refusal
+from support.families import (
+    COMMON,
+    PROMPT,
+    YARN,
+    Family,
+    adds_one,
+    random_model,
+    save,
+    sparse_config,
+)
 from support.files import read_gguf
-from support.folders import END_ID, byte_level_tokenizer, convert
+from support.folders import END_ID, convert
 from support.llama import last_logits
 from support.programs import RTN, quantplan, quantplan_json
 from support.runtime import runtime_logits
 
-PROMPT = "Pack my box with 5 dozen liquor jugs, and the rest of them too."
-COMMON = dict(vocab_size=264, bos_token_id=END_ID, eos_token_id=END_ID, pad_token_id=END_ID)
-DECODER = dict(
-    hidden_size=64,
-    intermediate_size=96,
-    num_hidden_layers=2,
-    num_attention_heads=4,
-    num_key_value_heads=2,
-    max_position_embeddings=1024,
-)
 GEMMA = dict(head_dim=32, query_pre_attn_scalar=32, sliding_window=8)
 GEMMA3 = dict(GEMMA, num_hidden_layers=7, rope_scaling={"rope_type": "linear", "factor": 8.0})
 VISION = dict(
@@ -103,7 +102,6 @@ TOWERS = {
     "qwen3_5_moe": dict(vision_config=QWEN35_VISION),
 }
 GPT2 = dict(n_embd=64, n_layer=2, n_head=4, n_positions=256)
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 LLAMA3 = {
     "rope_type": "llama3",
     "factor": 8.0,
@@ -121,15 +119,16 @@ def longrope(pairs):
     }
 
 
-@dataclass
-class Case:
-    model_type: str
-    settings: dict = field(default_factory=dict)
-    dtype: torch.dtype = torch.float32
-    shard_size: str = "1GB"
-    warning: str = ""  # the identifier of one that is expected
-    flags: tuple = ("--ctx-size", 256)
-    original_names: bool = True
+def Case(model_type, *arguments, **options):
+    """A Family, with what all the cases of its model type share."""
+    options |= dict(towers=TOWERS.get(model_type, {}))
+    if model_type == "gpt2":
+        options |= dict(sizes=GPT2)
+    elif model_type.startswith("qwen3_5"):
+        options |= dict(shifted_norms=("*layernorm*", "*_norm.*", "*model.norm.*", "*visual*"))
+    elif model_type.startswith(("gemma2", "gemma3")):
+        options |= dict(shifted_norms=("*",))
+    return Family(model_type, *arguments, **options)
 
 
 CASES = {
@@ -235,45 +234,6 @@ CASES = {
     "gpt2": Case("gpt2"),
     "gpt2-untied": Case("gpt2", dict(n_inner=96, tie_word_embeddings=False), torch.float16),
 }
-
-
-def sparse_config(case):
-    """As older versions of transformers wrote it: top-level RoPE settings, and no defaults."""
-    config = COMMON | (GPT2 if case.model_type == "gpt2" else DECODER) | case.settings
-    if case.model_type in TOWERS:
-        config = dict(text_config=config, **TOWERS[case.model_type])
-    return json.dumps(config | {"model_type": case.model_type})
-
-
-def adds_one(case, norm):
-    if case.model_type.startswith("qwen3_5"):
-        return "linear_attn" not in norm
-    return case.model_type.startswith(("gemma2", "gemma3"))
-
-
-def random_model(case):
-    config = transformers.AutoConfig.for_model(**json.loads(sparse_config(case)))
-    kind = "ImageTextToText" if case.model_type in TOWERS else "CausalLM"
-    maker = getattr(transformers, f"AutoModelFor{kind}")
-    model = maker.from_config(config, attn_implementation="eager")
-    torch.manual_seed(0)
-    trained = ("layer_scalar", "e_score_correction_bias")
-    buffers = [item for item in model.named_buffers() if item[0].endswith(trained)]
-    with torch.no_grad():
-        for name, weights in [*model.named_parameters(), *buffers]:
-            is_gain = weights.ndim == 1 and ("weight" in name or "scal" in name)
-            middle = float(is_gain and not adds_one(case, name)) - 2 * ("A_log" in name)
-            weights.copy_(torch.normal(middle, 0.15, weights.shape).to(case.dtype))
-    return model.eval()
-
-
-def save(model, case, folder, **options):
-    state = {name: weights.to(case.dtype) for name, weights in model.state_dict().items()}
-    if model.config.tie_word_embeddings:
-        del state["lm_head.weight"]
-    options["save_original_format"] = case.original_names
-    model.save_pretrained(folder, state_dict=state, max_shard_size=case.shard_size, **options)
-    (folder / "tokenizer.json").write_text(json.dumps(byte_level_tokenizer()))
 
 
 def assert_same_logits(model, case, gguf):

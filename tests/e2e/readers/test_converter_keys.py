@@ -1,22 +1,19 @@
 """Our keys are those that the newer llama.cpp's converter writes, or differ for a listed reason."""
 
 import json
-import sys
 from dataclasses import replace
 from fnmatch import fnmatchcase as matches
-from pathlib import Path
 
 import pytest
 from test_architectures import CASES, random_model, save
 from test_tokens import as_tokenizer_json, train_sentencepiece
 from tokenizers import decoders
 
-from support import converter
+from support.converter import convert_with_llama_cpp
 from support.files import read_gguf
 from support.folders import END, convert, tiny_mixture
 from support.kinds import add_tokens, as_embedder, frame, tiny_qwen3
-from support.newer_llama import NEWER_LLAMA
-from support.programs import real_model, run
+from support.programs import real_model
 
 ARCHITECTURES = [
     *("llama", "llama-llama3", "mistral", "granite", "granitemoe", "gpt2"),
@@ -129,7 +126,8 @@ def keys(tmp_path_factory):
         else:
             save_architecture(name, folder)
         convert(folder, folder.with_name("ours.gguf"))
-    run(Path(sys.executable), converter.__file__, NEWER_LLAMA / "source", *folders.values())
+        # transformers saves no multi-token head.
+        convert_with_llama_cpp(folder, *["--no-mtp"] * name.startswith("qwen35"))
 
     def read(path):
         metadata = read_gguf(path).metadata
