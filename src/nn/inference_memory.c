@@ -165,11 +165,6 @@ uint64_t inference_memory_with_margin(uint64_t bytes)
     return bytes + MIN((bytes - 1) / (MARGIN_DIVISOR - 1), MAX_MARGIN);
 }
 
-bool inference_memory_is_of_experts(const ExportTensor *tensor)
-{
-    return strstr(tensor->name, ".ffn_") && strstr(tensor->name, "_exps.");
-}
-
 /* Without --no-op-offload, experts are copied to the GPU for a long prompt, and need room there. */
 #define EXPERTS_APART " --cpu-moe --no-op-offload"
 

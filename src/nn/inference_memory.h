@@ -33,6 +33,3 @@ uint64_t inference_memory_with_margin(uint64_t bytes);
 
 /* The flags that make llama-server take just that memory, as a new string. */
 char *inference_memory_flags(const InferenceMemory *memory);
-
-/* Whether llama.cpp keeps the tensor in system memory when it is told to keep the experts there. */
-bool inference_memory_is_of_experts(const ExportTensor *tensor);

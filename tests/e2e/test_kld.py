@@ -96,7 +96,8 @@ def test_a_result_that_flatters_says_why(model, monkeypatch, tmp_path):
     quantplan("plan", model, "--type=int8", "--activations=static", "--samples=1", "-o", "p.yaml")
     quantplan("run", "p.yaml", "-o", "out")
     assert "scored-on-calibration" not in warnings("p.yaml", *SCORING)
-    for flag in "--samples=65", "--calibration=text.txt":
+    (tmp_path / "link.txt").symlink_to("text.txt")
+    for flag in "--samples=65", "--calibration=link.txt":
         quantplan("plan", "p.yaml", flag, "-o", "overlap.yaml", "--force")
         scoring = SCORING if "samples" in flag else ("--text", "text.txt")
         assert "scored-on-calibration" in warnings("overlap.yaml", *scoring)

@@ -6,6 +6,7 @@ smaller to matter. Widths that are multiples of 32 can be quantized.
 """
 
 import json
+import runpy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -16,6 +17,7 @@ import torch
 import transformers
 
 from support.folders import END_ID, byte_level_tokenizer
+from support.programs import ROOT
 
 PROMPT = "Pack my box with 5 dozen liquor jugs, and the rest of them too."
 COMMON = dict(vocab_size=264, bos_token_id=END_ID, eos_token_id=END_ID, pad_token_id=END_ID)
@@ -61,6 +63,11 @@ class Family:
     converter_tokens: tuple[str, ...] = ()  # special ones that it looks up; five at most
     # Patterns of the tensors in which the converter's file differs from ours, with the reason.
     converter_differs: dict[str, str] = field(default_factory=dict)
+
+
+def all_families() -> dict[str, Family]:
+    files = sorted((ROOT / "tests/e2e/readers/families").glob("*.py"))
+    return {k: v for file in files for k, v in runpy.run_path(str(file))["FAMILIES"].items()}
 
 
 def sparse_config(family: Family) -> str:
@@ -109,3 +116,15 @@ def save(model: Any, family: Family, folder: Path, **options: Any) -> None:
     write_tokenizer(folder)
     if family.publish:
         family.publish(folder)
+
+
+def write_family(family: Family, folder: Path) -> Any:
+    """Returns the model, or None if transformers lacks the family."""
+    if family.write:
+        folder.mkdir()
+        write_tokenizer(folder)
+        family.write(folder)
+        return None
+    model = random_model(family)
+    save(model, family, folder)
+    return model

@@ -205,8 +205,7 @@ static bool calibration_reads(const Layout *layout, const char *path)
     CalibrationRequest request = plan_calibration(layout->plan, 0, NULL);
     if (!path || !request.text)
         return path == request.text && request.samples > CORPUS_SAMPLES;
-    g_autofree char *scored = path_absolute(path), *calibrated = path_absolute(request.text);
-    return g_str_equal(scored, calibrated);
+    return path_is_same(path, request.text);
 }
 
 static void warn_of_calibration_overlap(const CompareRun *run, const char *text)

@@ -1,5 +1,6 @@
 #include "plan/select/budget.h"
 
+#include "container/tensor_name.h"
 #include "plan/layout/steps.h"
 #include "plan/select/candidates.h"
 
@@ -88,7 +89,7 @@ static uint64_t expert_bytes(const Layout *layout, const Type *const *types)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < layout->count; i++)
-        if (inference_memory_is_of_experts(&layout->catalog->tensors[i]))
+        if (name_is_expert_stack(layout->catalog->tensors[i].name))
             bytes += padded_bytes(layout, i, types ? types[i] : layout->tensors[i].type);
     return bytes;
 }

@@ -1,5 +1,6 @@
 #include "plan/select/candidates.h"
 
+#include "container/tensor_name.h"
 #include "encode/encoding.h"
 #include "formats/parts.h"
 #include "plan/layout/steps.h"
@@ -183,7 +184,7 @@ const Type *candidates_type(CandidateSet *set, size_t tensor, uint8_t label)
 
 static bool is_in_scope(const ExportTensor *tensor, BudgetScope scope)
 {
-    return scope == SCOPE_ALL || inference_memory_is_of_experts(tensor) == (scope == SCOPE_EXPERTS);
+    return scope == SCOPE_ALL || name_is_expert_stack(tensor->name) == (scope == SCOPE_EXPERTS);
 }
 
 CandidateSet *candidates_new(const Layout *layout, const Costs *costs, BudgetScope scope,

@@ -1,7 +1,6 @@
 """Each family in families/ is whole: logits, llama.cpp's converter, methods, budgets and --fit."""
 
 import json
-import runpy
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,7 +11,7 @@ import torch
 from test_fit import check as check_fit
 
 from support.converter import convert_with_llama_cpp
-from support.families import PROMPT, Family, random_model, save, write_tokenizer
+from support.families import PROMPT, Family, all_families, write_family
 from support.files import read_gguf
 from support.folders import END, END_ID, convert
 from support.llama import last_logits
@@ -20,11 +19,7 @@ from support.newer_llama import newer_exact_logits
 from support.programs import RTN, quantplan, quantplan_json
 from support.runtime import runtime_logits
 
-FAMILIES = {
-    name: family
-    for file in sorted(Path(__file__).with_name("families").glob("*.py"))
-    for name, family in runpy.run_path(str(file))["FAMILIES"].items()
-}
+FAMILIES = all_families()
 WHOLE = [name for name, family in FAMILIES.items() if family.whole]
 IDS = np.random.default_rng(0).integers(END_ID, size=(2, 70))
 TEXT_IDS = np.frombuffer(PROMPT.encode() * 4, np.uint8).astype(np.int64)[None]
@@ -52,13 +47,7 @@ def saved_families():
 def saved(name, saved_families, tmp_path_factory, monkeypatch):
     if name not in saved_families:
         family, folder = FAMILIES[name], tmp_path_factory.mktemp(name) / "model"
-        model = None if family.write else random_model(family)
-        if family.write:
-            folder.mkdir()
-            write_tokenizer(folder)
-            family.write(folder)
-        else:
-            save(model, family, folder)
+        model = write_family(family, folder)
         gguf = folder.with_name("ours.gguf")
         saved_families[name] = Saved(family, model, folder, gguf, convert(folder, gguf))
     monkeypatch.setenv("XDG_CACHE_HOME", str(saved_families[name].folder.parent))

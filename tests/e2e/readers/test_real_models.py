@@ -38,7 +38,8 @@ def gguf(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "repository", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+    "repository",
+    ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "EleutherAI/pythia-160m"],
 )
 def test_perplexity_is_that_of_transformers(repository, gguf, tmp_path):
     folder = real_model(repository)
