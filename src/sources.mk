@@ -265,6 +265,7 @@ libengine_a_SOURCES += \
 	src/nn/layers/feed_forward.c \
 	src/nn/layers/gated_delta_net.c \
 	src/nn/layers/indexer.c src/nn/layers/indexer.h \
+	src/nn/layers/kimi_delta_attention.c \
 	src/nn/layers/latent_attention.c \
 	src/nn/layers/layers.c src/nn/layers/layers.h \
 	src/nn/loader.c src/nn/loader.h \
@@ -281,6 +282,7 @@ libengine_a_SOURCES += \
 	src/nn/ops/rope.c src/nn/ops/rope.h \
 	src/nn/ops/router.c \
 	src/nn/ops/rowwise.c \
+	src/nn/ops/stream_softmax.c src/nn/ops/stream_softmax.h \
 	src/nn/ops/streams.c src/nn/ops/streams.h \
 	src/nn/pass.c src/nn/pass.h \
 	src/nn/routing.c src/nn/routing.h \

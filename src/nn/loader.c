@@ -126,5 +126,9 @@ Node *graph_shared(Graph *graph, const char *name, size_t block)
             graph->loader->slot_names, text_short("%s.%zu", name, block).text, g_str_equal, &slot))
         graph_complain(graph, "block %zu cannot share the %s of block %zu", graph->block, name,
                        block);
+    /* A second node for the slot would overwrite the first one's gradient. */
+    for (size_t i = 0; slot != SLOT_RESIDUAL && i < graph->node_count; i++)
+        if (graph->nodes[i]->slot == (int)slot)
+            return graph->nodes[i];
     return op_input(graph, (int)slot, graph_network(graph)->slots[slot].width);
 }

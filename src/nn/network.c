@@ -90,7 +90,7 @@ static void build_block(Graph *graph)
         if (post)
             change = norm(graph, post, change);
         x = connection_close(graph, &connection, op_scale(graph, change, residual_scale));
-        if (connection.post)
+        if (connection.post || !connection.residual)
             change = NULL;
         /* Gemma 4 scales all that leaves a block. */
         if (i + 1 == entries->len && graph_find(graph, "layer_output_scale.weight")) {

@@ -30,12 +30,22 @@ INLINE Floats recall(StateStrip strip, const float *key, size_t width)
     return sum;
 }
 
+INLINE float decay_of(const DeltaRows *rows, size_t token, size_t width, size_t row)
+{
+    return rows->decays[rows->decays_by_key ? token * width + row : token];
+}
+
 /* How far a token's value is from what the decayed state has for its key. */
 INLINE Floats value_error(const DeltaRows *rows, size_t token, size_t width, size_t at, size_t some,
                           StateStrip before)
 {
-    return load(rows->values + token * width + at, some) -
-           rows->decays[token] * recall(before, rows->keys + token * width, width);
+    const float *key = rows->keys + token * width;
+    Floats value = load(rows->values + token * width + at, some), recalled = {0};
+    if (!rows->decays_by_key)
+        return value - rows->decays[token] * recall(before, key, width);
+    for (size_t i = 0; i < width; i++)
+        recalled += key[i] * rows->decays[token * width + i] * row_of(before, i);
+    return value - recalled;
 }
 
 /* Returns the output. The two strips may be the same. */
@@ -43,11 +53,10 @@ INLINE Floats step(const DeltaRows *rows, size_t token, size_t width, size_t at,
                    StateStrip before, StateStrip after)
 {
     const float *query = rows->queries + token * width, *key = rows->keys + token * width;
-    float decay = rows->decays[token];
     Floats change = rows->betas[token] * value_error(rows, token, width, at, some, before);
     Floats output = {0};
     for (size_t i = 0; i < width; i++) {
-        Floats row = decay * row_of(before, i) + key[i] * change;
+        Floats row = decay_of(rows, token, width, i) * row_of(before, i) + key[i] * change;
         set_row(after, i, row);
         output += query[i] * row;
     }
@@ -75,23 +84,28 @@ INLINE void step_back(const DeltaRows *rows, size_t token, size_t width, size_t 
 {
     size_t place = token * width;
     const float *query = rows->queries + place, *key = rows->keys + place;
-    float decay = rows->decays[token], beta = rows->betas[token];
+    float beta = rows->betas[token];
     Floats miss = value_error(rows, token, width, at, some, before), change = beta * miss;
     Floats given = load(gradients->outputs + place + at, some), of_change = {0}, of_decay = {0};
     for (size_t i = 0; i < width; i++)
         of_change += key[i] * (row_of(owed, i) + query[i] * given);
     Floats of_miss = beta * of_change;
     for (size_t i = 0; i < width; i++) {
+        float decay = decay_of(rows, token, width, i);
         Floats decayed = decay * row_of(before, i), of_row = row_of(owed, i) + query[i] * given;
         gradients->queries[place + i] += total((decayed + key[i] * change) * given);
         gradients->keys[place + i] += total(of_row * change - decayed * of_miss);
         Floats of_decayed = of_row - key[i] * of_miss;
-        of_decay += of_decayed * decayed;
+        if (rows->decays_by_key)
+            gradients->decays[place + i] += total(of_decayed * decayed);
+        else
+            of_decay += of_decayed * decayed;
         set_row(owed, i, decay * of_decayed);
     }
     store(gradients->values + place + at, some, of_miss);
     gradients->betas[token] += total(of_change * miss);
-    gradients->decays[token] += total(of_decay);
+    if (!rows->decays_by_key)
+        gradients->decays[token] += total(of_decay);
 }
 
 static void run_back(const DeltaRows *rows, size_t tokens, size_t width, const DeltaRows *gradients,

@@ -3,6 +3,8 @@
  *
  *     S = decay * S;  S += key * beta * (value - key . S);  output = query . S
  *
+ * where the decay is one number, or one for each row of S.
+ *
  * The columns of S never meet, so each vector of them goes through all tokens on its own, and stays
  * in the cache. delta_kernels.c is compiled once for each instruction set. */
 #pragma once
@@ -18,6 +20,7 @@ typedef struct {
     float *queries, *keys, *values;
     float *decays, *betas;
     float *outputs;
+    bool decays_by_key; /* a token has a row of decays, and not one */
 } DeltaRows;
 
 typedef struct {

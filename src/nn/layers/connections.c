@@ -1,9 +1,12 @@
 #include "nn/layers/connections.h"
 
 #include "base/json.h"
+#include "nn/ops/stream_softmax.h"
 #include "nn/ops/streams.h"
 
 #include <math.h>
+
+enum { MAX_RESIDUALS = 64 };
 
 /* `name` starts the names of the connection's tensors. Only one that `joins` has post and comb. */
 typedef Connection Opener(Graph *graph, const char *name, Node *x, bool joins);
@@ -85,12 +88,54 @@ static Connection open_gated(Graph *graph, const char *name, Node *x, bool joins
     return connection;
 }
 
+static Node *copy_of(Graph *graph, Node *x)
+{
+    return op_slice(graph, x, 1, 0, x->width);
+}
+
+/* Attention over residuals, as in Kimi K3. At the start of every so many blocks, the residual is
+ * set aside and starts again from 0. With r[i] for those set aside so far, and last for x:
+ *
+ *     input = sum over i of softmax(query . norm(r))[i] r[i]
+ */
+static Connection open_attention(Graph *graph, const char *name, Node *x, bool joins)
+{
+    size_t period = hparam_count(graph, "attn_res.block_size", 0, 1, UINT32_MAX);
+    bool starts_block = joins && x->index == 0;
+    size_t end = joins ? graph->block + !starts_block : graph_network(graph)->block_count;
+    if (end / period >= MAX_RESIDUALS) {
+        graph_complain(graph, "it attends to more than %d residuals", MAX_RESIDUALS);
+        return (Connection){x, .input = x};
+    }
+    Node *all = x;
+    for (size_t block = 0; block < end; block += period)
+        all = op_concat(graph, graph_shared(graph, "earlier residual", block), all, 1);
+
+    Connection connection = {x, .input = x};
+    ShortText query = text_short("%s.weight", name);
+    size_t count = all->width / x->width;
+    if (count > 1) {
+        Node *normed = head_norm(graph, NULL, all, x->width);
+        Node *shares = op_stream_softmax(graph, query.text, normed, count);
+        connection.input = op_mix_streams(graph, all, shares, count);
+    }
+    graph_ignore(graph, query.text);
+    if (starts_block && graph->block % period == 0) {
+        graph_share(graph, "earlier residual", graph->block, copy_of(graph, x));
+        connection.residual = NULL;
+    }
+    return connection;
+}
+
 static Connection open_described(Graph *graph, const json_t *described, Node *x, bool joins)
 {
     static const struct {
         const char *kind;
         Opener *open;
-    } kinds[] = {{"mean", open_mean}, {"mhc", open_mhc}, {"gated", open_gated}};
+    } kinds[] = {{"mean", open_mean},
+                 {"mhc", open_mhc},
+                 {"gated", open_gated},
+                 {"attention", open_attention}};
     const char *name = member_text(described, "name");
     for (size_t i = 0; i < G_N_ELEMENTS(kinds); i++)
         if (g_strcmp0(member_text(described, "kind"), kinds[i].kind) == 0)
@@ -109,6 +154,8 @@ Connection connection_open(Graph *graph, const json_t *described, Node *residual
 Node *connection_close(Graph *graph, const Connection *connection, Node *change)
 {
     Node *x = connection->residual;
+    if (!x)
+        return copy_of(graph, change);
     if (connection->comb)
         x = op_mix_streams(graph, x, connection->comb, connection->post->width);
     if (connection->post)
@@ -123,7 +170,8 @@ static const json_t *output_connection(const Graph *graph)
 
 Node *residual_expand(Graph *graph, Node *embedded)
 {
-    if (!output_connection(graph))
+    const json_t *described = output_connection(graph);
+    if (!described || g_strcmp0(member_text(described, "kind"), "attention") == 0)
         return embedded;
     return op_repeat(graph, embedded,
                      hparam_count(graph, "hyper_connection.count", 0, 2, MAX_STREAMS));

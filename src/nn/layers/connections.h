@@ -6,10 +6,10 @@
 #include "nn/layers/layers.h"
 
 typedef struct {
-    Node *residual;
-    Node *input; /* what the sublayer reads */
-    Node *post;  /* NULL for a plain sum; else each stream's share of the result: [n_stream] */
-    Node *comb;  /* NULL, or how the streams mix with each other: [n_stream, n_stream] */
+    Node *residual; /* NULL where it starts again from the sublayer's result */
+    Node *input;    /* what the sublayer reads */
+    Node *post;     /* NULL for a plain sum; else each stream's share of the result: [n_stream] */
+    Node *comb;     /* NULL, or how the streams mix with each other: [n_stream, n_stream] */
 } Connection;
 
 /* `described` is a "connection" in the architecture's description, or NULL for a plain one. */

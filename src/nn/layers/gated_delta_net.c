@@ -14,10 +14,9 @@
 
 /* Added to a query's or key's squared length, whatever epsilon the model's other norms have. */
 #define L2_EPSILON 1e-6F
-enum { MAX_KERNEL = 64 };
 
-/* Scales each head to `length`. An RMSNorm alone gives it sqrt(head_dim). */
-static Node *l2_norm(Graph *graph, Node *x, size_t head_dim, float length)
+/* An RMSNorm alone gives a head the length sqrt(head_dim). */
+Node *l2_norm(Graph *graph, Node *x, size_t head_dim, float length)
 {
     x = op_norm(graph, NULL, x, (NormOptions){head_dim, .epsilon = L2_EPSILON / (float)head_dim});
     return op_scale(graph, x, length / sqrtf((float)head_dim));

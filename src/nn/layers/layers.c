@@ -10,6 +10,7 @@ Layer *layer_named(const char *name)
         {"attention_beside_mlp", layer_attention_beside_mlp},
         {"latent_attention", layer_latent_attention},
         {"gated_delta_net", layer_gated_delta_net},
+        {"kimi_delta_attention", layer_kimi_delta_attention},
         {"mlp", layer_mlp},
         {"moe", layer_moe},
         {"mlp_beside_moe", layer_mlp_beside_moe},

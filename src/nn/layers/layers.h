@@ -5,12 +5,12 @@
 #include "nn/loader.h"
 #include "nn/ops/ops.h"
 
-enum { MAX_HEADS = 4096, MAX_HEAD_DIM = 8192 };
+enum { MAX_HEADS = 4096, MAX_HEAD_DIM = 8192, MAX_KERNEL = 64 };
 
 typedef Node *Layer(Graph *graph, Node *x);
 
 Layer layer_attention, layer_latent_attention, layer_gated_delta_net;
-Layer layer_attention_beside_mlp;
+Layer layer_kimi_delta_attention, layer_attention_beside_mlp;
 Layer layer_mlp, layer_moe, layer_mlp_beside_moe, layer_per_layer_input;
 
 /* By the names in a description: a "layer", and a condition in "if" or "unless". */
@@ -20,6 +20,8 @@ bool block_has(Graph *graph, const char *condition);
 /* The architecture's kind of norm, over all of x or over each head. `name` may be NULL. */
 Node *norm(Graph *graph, const char *name, Node *x);
 Node *head_norm(Graph *graph, const char *name, Node *x, size_t head_dim);
+/* Scales each head to `length`. */
+Node *l2_norm(Graph *graph, Node *x, size_t head_dim, float length);
 
 /* Adds to the embedding's graph what layer_per_layer_input reads, if the model has that. */
 void per_layer_embeddings(Graph *graph, Node *embedded);

@@ -68,7 +68,11 @@ Node *op_convolution(Graph *graph, const char *name, Node *x, size_t kernel)
 {
     static const Op op = {.forward = convolution_forward, .backward = convolution_backward};
     Node node = {&op, .inputs = {x}, x->width, .cache.state = (kernel - 1) * x->width};
-    node.parameter.weight = graph_claim(graph, name, (Shape){2, {x->width, kernel}});
+    /* Some architectures keep the dimensions of 1 that PyTorch's convolutions have. */
+    const ExportTensor *stored = graph_find(graph, name);
+    bool fits = stored && stored->view->rows == x->width && stored->view->columns == kernel;
+    node.parameter.weight =
+        graph_claim(graph, name, fits ? stored->view->shape : (Shape){2, {x->width, kernel}});
     return graph_add(graph, node, NULL, 0);
 }
 
@@ -108,10 +112,10 @@ static void scatter_add(const float *dense, HeadColumns columns, size_t length, 
 
 static size_t delta_rows_floats(size_t length, size_t dim)
 {
-    return length * (4 * dim + 2);
+    return length * (5 * dim + 1);
 }
 
-static DeltaRows delta_rows_in(float *memory, size_t length, size_t dim)
+static DeltaRows delta_rows_in(float *memory, size_t length, size_t dim, bool decays_by_key)
 {
     size_t size = length * dim;
     return (DeltaRows){.queries = memory,
@@ -119,7 +123,8 @@ static DeltaRows delta_rows_in(float *memory, size_t length, size_t dim)
                        .values = memory + 2 * size,
                        .outputs = memory + 3 * size,
                        .decays = memory + 4 * size,
-                       .betas = memory + 4 * size + length};
+                       .betas = memory + 5 * size,
+                       .decays_by_key = decays_by_key};
 }
 
 static float *delta_input(const DeltaRows *rows, size_t input)
@@ -144,7 +149,8 @@ static bool delta_rule_heads(void *context, size_t task, unsigned worker G_GNUC_
     g_autofree float *memory = runtime_floats(floats + scratch_floats, error);
     if (!memory)
         return false;
-    DeltaRows rows = delta_rows_in(memory, length, dim);
+    size_t decays = call->node->inputs[DELTA_LOG_DECAY]->width / options->n_head;
+    DeltaRows rows = delta_rows_in(memory, length, dim, decays > 1);
     float *scratch = memory + floats;
 
     size_t sharing = options->n_head / options->n_head_k;
@@ -159,11 +165,11 @@ static bool delta_rule_heads(void *context, size_t task, unsigned worker G_GNUC_
                                : head_columns(call, input, sequence, head, options->n_head);
             gather(call->x[i], x[i], length, delta_input(&rows, i));
         }
-        for (size_t t = 0; t < length; t++)
-            rows.decays[t] = rows.decays[t] < MIN_LOG_DECAY ? 0 : expf(rows.decays[t]);
+        for (size_t i = 0; i < length * decays; i++)
+            rows.decays[i] = rows.decays[i] < MIN_LOG_DECAY ? 0 : expf(rows.decays[i]);
 
         if (call->dy) {
-            DeltaRows gradients = delta_rows_in(scratch, length, dim);
+            DeltaRows gradients = delta_rows_in(scratch, length, dim, rows.decays_by_key);
             floats_zero(scratch, floats);
             gather(call->dy, y, length, gradients.outputs);
             delta_kernels()->run_back(&rows, length, dim, &gradients, scratch + floats);
