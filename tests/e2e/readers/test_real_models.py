@@ -38,16 +38,20 @@ def gguf(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "repository",
-    ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "EleutherAI/pythia-160m"],
+    ("repository", "tolerance"),
+    [
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", 0.002),
+        ("openai-community/gpt2", 0.002),
+        ("EleutherAI/pythia-160m", 0.01),  # llama.cpp lacks the exact GELU
+    ],
 )
-def test_perplexity_is_that_of_transformers(repository, gguf, tmp_path):
+def test_perplexity_is_that_of_transformers(repository, tolerance, gguf, tmp_path):
     folder = real_model(repository)
     text = tmp_path / "text.txt"
     text.write_text(" ".join(f"{difflib.SequenceMatcher.__doc__} {difflib.Differ.__doc__}".split()))
     convert(folder, gguf)
     expected = transformers_perplexity(folder, text.read_text())
-    assert perplexity(gguf, text, WINDOW, WINDOWS) == pytest.approx(expected, rel=2e-3)
+    assert perplexity(gguf, text, WINDOW, WINDOWS) == pytest.approx(expected, rel=tolerance)
 
 
 def test_best_loses_less_than_gptq(gguf, tmp_path, monkeypatch):
