@@ -4,6 +4,7 @@ embedded_data += \
 	data/codebooks.json \
 	data/comfyui.json \
 	data/comfyui_families.json \
+	data/comfyui_gguf.json \
 	data/compressed_tensors.json \
 	data/decoder.json \
 	data/engines.json \

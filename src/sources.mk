@@ -86,7 +86,8 @@ libengine_a_SOURCES += \
 
 libengine_a_SOURCES += \
 	src/export/comfyui/checkpoint.c src/export/comfyui/checkpoint.h \
-	src/export/comfyui/export_comfyui.c \
+	src/export/comfyui/export_comfyui.c src/export/comfyui/export_comfyui.h \
+	src/export/comfyui/export_comfyui_gguf.c \
 	src/export/comfyui/family.c src/export/comfyui/family.h \
 	src/export/export.c src/export/export.h \
 	src/export/gguf/architecture.c src/export/gguf/architecture.h \
@@ -116,6 +117,7 @@ libengine_a_SOURCES += \
 	src/export/gguf/tokenizer/tiktoken.c src/export/gguf/tokenizer/tiktoken.h \
 	src/export/gguf/tokenizer/token.h \
 	src/export/gguf/tokenizer/vocabulary.c src/export/gguf/tokenizer/vocabulary.h \
+	src/export/gguf/unchanged.c src/export/gguf/unchanged.h \
 	src/export/hf/dialects.c \
 	src/export/hf/engine_config.c \
 	src/export/hf/engines.c src/export/hf/engines.h \

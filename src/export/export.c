@@ -1,6 +1,7 @@
 #include "export/export.h"
 
 #include "container/tensor_name.h"
+#include "export/comfyui/export_comfyui.h"
 
 static char *list_quantized_types(const Model *model)
 {
@@ -31,6 +32,8 @@ Export *export_new(const Model *model, const Format *format)
 Export *export_for_format(const Model *model, const Format *format, const char *family,
                           GError **error)
 {
+    if (format->container->describes_model && comfyui_gguf_knows(model))
+        return export_comfyui_gguf(model, family, error);
     if (format->container->describes_model)
         return export_gguf(model, error);
     if (format->has_families)

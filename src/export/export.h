@@ -32,6 +32,8 @@ typedef struct {
     const PrecomputedCodes *codes;
     /* For a stack of experts, the source name that each has when they are numbered; or NULL. */
     const char *const *expert_names;
+    /* For a name that is not llama.cpp's: the one whose type a preset gives it; or NULL. */
+    const char *role;
 
     /* The rest is for the formats built on safetensors, where a tensor that is not fixed is a
      * matrix. */
@@ -63,6 +65,7 @@ typedef struct {
     unsigned engines;      /* of Engine: those that know the architecture, as far as can be told */
     char *quantized_types; /* the source's quantized types, joined by commas; or NULL */
     bool is_diffusion_checkpoint;
+    uint64_t slow_types; /* a TYPE_BIT for each that its engine decodes too slowly for a budget */
     GPtrArray *warnings;
 
     /* GGUF. All but the keys that describe quantization: general.file_type, general.alignment,
@@ -95,7 +98,7 @@ typedef struct {
 } Export;
 
 /* Refuses what the format or its engines could not hold. The model must outlive the export.
- * `family` is for a format that has families. */
+ * `family` is for a format that has families, and for a diffusion model's GGUF. */
 Export *export_for_format(const Model *model, const Format *format, const char *family,
                           GError **error);
 

@@ -182,7 +182,7 @@ static char *overrides_key_of(const Plan *plan)
 static const char *family_of(const Plan *plan, const Format *format)
 {
     const char *family = plan_text(plan, OPTION_FAMILY);
-    return family && format->has_families ? family : "auto";
+    return family && (format->has_families || format->container->describes_model) ? family : "auto";
 }
 
 static void clear_request(void *pointer)

@@ -1,6 +1,6 @@
 /* The export for ComfyUI: the source's own tensors, and which of them may be quantized. */
-#include "export/comfyui/family.h"
-#include "export/export.h"
+#include "export/comfyui/export_comfyui.h"
+
 #include "formats/comfyui.h"
 
 #include <string.h>
@@ -39,8 +39,8 @@ static const char *unquantizable_reason(const Tensor *tensor)
     return view->stored_type == type_get(TYPE_F64) ? "double precision" : NULL;
 }
 
-static ExportTensor classify(const Tensor *source, const ComfyTensor *info,
-                             const ComfyFamily *family)
+ExportTensor comfyui_classify(const Tensor *source, const ComfyTensor *info,
+                              const ComfyFamily *family)
 {
     ExportTensor tensor = {.source_name = source->name, .name = source->name, .view = source->view};
     tensor.fixed_reason = info->companion ? info->companion : unquantizable_reason(source);
@@ -51,9 +51,15 @@ static ExportTensor classify(const Tensor *source, const ComfyTensor *info,
     tensor.spared_reason = spared && !info->kind ? "family" : NULL;
     tensor.keeps_shape = info->shape_is_read;
     tensor.priority = contains_any(info->bare, family->priority);
-    tensor.holds_place = !spared && (info->kind || info->shape_is_read) &&
-                         source->view->columns % HADAMARD_SIZE == 0;
     return tensor;
+}
+
+/* Whether the Quantization Toolkit's mixed ratio counts a matrix whose type cannot be raised. */
+static bool holds_place(const Tensor *source, const ComfyTensor *info, const ComfyFamily *family)
+{
+    return !info->companion && !unquantizable_reason(source) &&
+           !contains_any(info->module, family->keep_float) && (info->kind || info->shape_is_read) &&
+           source->view->columns % HADAMARD_SIZE == 0;
 }
 
 static int compare_keys(const void *a, const void *b, void *tensors)
@@ -75,7 +81,8 @@ static void add_tensors(Export *export, const ComfyCheckpoint *checkpoint,
             g_hash_table_insert(layers, layer->name, layer);
     }
     for (size_t i = 0; i < model->tensor_count; i++) {
-        ExportTensor tensor = classify(&model->tensors[i], &checkpoint->tensors[i], family);
+        ExportTensor tensor = comfyui_classify(&model->tensors[i], &checkpoint->tensors[i], family);
+        tensor.holds_place = holds_place(&model->tensors[i], &checkpoint->tensors[i], family);
         const Type *stored = tensor.view->stored_type;
         /* FP8 without scales can be copied, but not encoded once a LoRA has changed it. */
         bool stays = stored->in_safetensors && (tensor.view->input || type_can_encode(stored));

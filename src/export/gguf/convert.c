@@ -5,12 +5,13 @@
 #include "base/embedded.h"
 #include "base/json.h"
 #include "container/gguf/write.h"
+#include "export/comfyui/export_comfyui.h"
 #include "export/gguf/architecture.h"
 #include "export/gguf/general.h"
 #include "export/gguf/steps.h"
 #include "export/gguf/tensor_table.h"
 #include "export/gguf/tokenizer/keys.h"
-#include "model/transforms.h"
+#include "export/gguf/unchanged.h"
 
 #include <string.h>
 
@@ -78,33 +79,10 @@ static bool from_folder(Export *export, GError **error)
     return true;
 }
 
-static bool add_unchanged(Export *export, const Tensor *tensor, GError **error)
+static bool add_unchanged(Export *export, const Tensor *source, GError **error)
 {
-    const char *path = export->model->path;
-    View *view = tensor->view;
-    /* Outside GGUF the only quantized type here is FP8 without scales, which stands for plain
-     * floats. */
-    if (!export->model->metadata && view->type->kind == TYPE_KIND_QUANTIZED) {
-        view = view_new_widened(view);
-        g_ptr_array_add(export->owned, view);
-    }
-    if (strlen(tensor->name) > GGUF_MAX_NAME)
-        return status_fail(error,
-                           "%s: the name %s has %zu bytes, and GGUF allows %d; shorten it in the "
-                           "source",
-                           path, tensor->name, strlen(tensor->name), GGUF_MAX_NAME);
-    if (view->shape.rank > GGUF_MAX_RANK)
-        return status_fail(error,
-                           "%s: %s has %u dimensions, and GGUF allows %d; reshape it in the source",
-                           path, tensor->name, view->shape.rank, GGUF_MAX_RANK);
-    if (view->type->gguf_id < 0)
-        return status_fail(error,
-                           "%s: %s is %s, a type that GGUF lacks; remove it from the source, or "
-                           "save it as signed integers or floats",
-                           path, tensor->name, view->type->name);
-    export_add_tensor(
-        export, (ExportTensor){.source_name = tensor->name, .name = tensor->name, .view = view});
-    return true;
+    ExportTensor tensor = {.source_name = source->name, .name = source->name, .view = source->view};
+    return unchanged_add_tensor(export, tensor, GGUF_MAX_NAME, error);
 }
 
 /* Keeps float the tensors that llama-quantize leaves alone in just this architecture. */
@@ -129,14 +107,6 @@ static bool from_gguf(Export *export, GError **error)
     if (g_strcmp0(kind, "imatrix") == 0)
         return status_fail(
             error, "%s: is an importance matrix, not a model; name it with --imatrix", model->path);
-    /* The layout sets the keys that describe quantization. */
-    static const char *const dropped[] = {"general.file_type", "general.alignment",
-                                          "general.quantization_version", NULL};
-    for (guint i = 0; i < model->metadata->fields->len; i++) {
-        const GgufField *field = model->metadata->fields->pdata[i];
-        if (g_strv_contains(dropped, field->key) || g_str_has_prefix(field->key, "quantize."))
-            gguf_remove(export->metadata, field->key);
-    }
     for (size_t i = 0; i < model->tensor_count; i++)
         if (!add_unchanged(export, &model->tensors[i], error))
             return false;
@@ -209,7 +179,7 @@ static Export *convert(const Model *model, bool to_run, GError **error)
     g_autoptr(Export) export = export_new(model, format_named("gguf"));
     export->heads_grouped = to_run;
     export->only_to_run = to_run;
-    export->metadata = model->metadata ? gguf_metadata_copy(model->metadata) : gguf_metadata_new();
+    export->metadata = unchanged_metadata(model);
     export->normalizes = gguf_get_bool(export->metadata, GGUF_NORMALIZES_NFC, false);
     export->normal_form = G_NORMALIZE_NFC;
     bool done;
@@ -224,6 +194,8 @@ static Export *convert(const Model *model, bool to_run, GError **error)
 
 Export *export_gguf(const Model *model, GError **error)
 {
+    if (comfyui_gguf_knows(model))
+        return export_comfyui_gguf(model, NULL, error);
     return convert(model, false, error);
 }
 

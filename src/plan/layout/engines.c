@@ -8,6 +8,7 @@
 
 #define LLAMA_CPP "llama.cpp"
 #define OLLAMA "Ollama"
+#define COMFYUI_GGUF "ComfyUI-GGUF"
 
 /* `engines` maps each name to such an object. Either member may be missing. */
 static void add_engine(json_t *engines, const char *name, const char *release, const char *remark)
@@ -144,25 +145,30 @@ static void add_gguf_engines(json_t *engines, const json_t *knowledge, const Lay
         return;
     }
 
-    const json_t *llama_cpp = json_object_get(knowledge, LLAMA_CPP);
+    bool is_diffusion = layout->engines & ENGINE_COMFYUI;
+    const json_t *releases = json_object_get(knowledge, is_diffusion ? COMFYUI_GGUF : LLAMA_CPP);
     const char *obstacle_before = NULL;
     size_t release = 0;
-    for (; release < json_array_size(llama_cpp); release++) {
-        const char *obstacle = find_obstacle(llama_cpp, release, &file);
+    for (; release < json_array_size(releases); release++) {
+        const char *obstacle = find_obstacle(releases, release, &file);
         if (!obstacle)
             break;
         obstacle_before = obstacle;
     }
-    if (release == json_array_size(llama_cpp)) {
+    if (release == json_array_size(releases)) {
         add_engine(engines, PACKAGE, NULL,
                    text_short("no engine is known to have %s", obstacle_before).text);
+        return;
+    }
+    if (is_diffusion) {
+        add_release(engines, COMFYUI_GGUF, json_array_get(releases, release), obstacle_before);
         return;
     }
     if (!gguf_find(layout->metadata, "tokenizer.ggml.model")) {
         add_engine(engines, PACKAGE, NULL, "it has no vocabulary");
         return;
     }
-    add_release(engines, LLAMA_CPP, json_array_get(llama_cpp, release), obstacle_before);
+    add_release(engines, LLAMA_CPP, json_array_get(releases, release), obstacle_before);
 
     /* Ollama only generates and embeds. Its later release runs a llama-server that is at least as
      * new as the oldest llama.cpp. */

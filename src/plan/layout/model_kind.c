@@ -51,7 +51,7 @@ static ModelKind kind_of_gguf(const Layout *layout)
     const GgufMetadata *metadata = layout->metadata;
     g_autofree char *architecture = gguf_get_string(metadata, "general.architecture");
     ModelKind listed = listed_kind("gguf", architecture, MODEL_KIND_TEXT);
-    if (!architecture || listed == MODEL_KIND_OTHER)
+    if (!architecture || listed == MODEL_KIND_OTHER || layout->catalog->export->family)
         return MODEL_KIND_OTHER;
 
     g_autofree char *pooling_key = g_strconcat(architecture, ".pooling_type", NULL);

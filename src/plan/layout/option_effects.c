@@ -268,7 +268,7 @@ const char *layout_ignores(const Layout *layout, OptionId option)
             return "the format is not gguf";
         return layout_uses_pre_tokenizer(layout) ? NULL : "the vocabulary is not byte-level BPE";
     case OPTION_FAMILY:
-        return format->has_families ? NULL : "the format is not comfyui";
+        return layout->catalog->export->family ? NULL : "the output is not for ComfyUI";
     case OPTION_STREAM:
         return model_is_remote(layout->catalog->model) ? NULL : "the weights are on this machine";
     case OPTION_PRUNE_LAYERS:

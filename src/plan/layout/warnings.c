@@ -42,6 +42,21 @@ static void warn_if_lost_to_comfyui(Layout *layout)
                      output);
 }
 
+static void warn_of_slow_types(Layout *layout)
+{
+    for (size_t i = 0; layout->catalog->export->slow_types && i < layout->count; i++) {
+        const Type *type = layout->tensors[i].type;
+        if (type_is_quantized(type) && type_can_plan(type) &&
+            layout->catalog->export->slow_types & TYPE_BIT(type_index(type))) {
+            warnings_add(layout->warnings, "comfyui-slow-type",
+                         "ComfyUI-GGUF has no GPU decoder for %s, and would decode it with NumPy "
+                         "at every step; choose a K type, such as Q3_K_S",
+                         type->name);
+            return;
+        }
+    }
+}
+
 /* llm-compressor spells these schemes in upper case too, and means a folder by them. */
 static void warn_of_gguf_by_spelling(Layout *layout)
 {
@@ -122,5 +137,6 @@ void warn_of_outcome(Layout *layout)
     warn_of_float_experts(layout);
     warn_of_quantized_source(layout);
     warn_if_lost_to_comfyui(layout);
+    warn_of_slow_types(layout);
     warn_of_gguf_by_spelling(layout);
 }

@@ -30,7 +30,8 @@ const Type *choose_kept_type(const Layout *layout, size_t tensor)
                                              !format->needs_config && format_keeps(format, stored));
     if (can_copy || (can_encode && layout_allows(layout, tensor, stored)))
         return stored;
-    return format->block_types ? type_get(TYPE_F32) : layout->catalog->float_type;
+    bool is_for_ggml = format->block_types && !(layout->engines & ENGINE_COMFYUI);
+    return is_for_ggml ? type_get(TYPE_F32) : layout->catalog->float_type;
 }
 
 static const Type *find_fitting_type(const Layout *layout, size_t tensor, const Type *type)

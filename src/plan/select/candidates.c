@@ -70,6 +70,7 @@ static void list_types(CandidateSet *set, const Type *leading)
     const uint64_t marlin = TYPE_BIT(TYPE_INT4) | TYPE_BIT(TYPE_INT8);
     if (leading_bit & marlin && set->layout->catalog->export->engines & ENGINE_VLLM)
         family &= marlin;
+    family &= ~set->layout->catalog->export->slow_types;
     set->type_count = 1;
     for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++)
         if (family & ~UNBUDGETED & TYPE_BIT(id) &&

@@ -57,13 +57,13 @@ static PresetRole role_of(const ExportTensor *tensor, bool has_output)
         (!has_output && g_str_equal(tensor->name, "per_layer_token_embd.weight")))
         return PRESET_ROLE_OUTPUT;
     /* Looking around each underscore is far quicker than a search for each part. */
-    for (const char *mark = strchr(tensor->name, '_'); mark; mark = strchr(mark + 1, '_')) {
+    const char *name = tensor->role ? tensor->role : tensor->name;
+    for (const char *mark = strchr(name, '_'); mark; mark = strchr(mark + 1, '_')) {
         for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
             if (mark[1] != parts[i].after[0] || !g_str_has_prefix(mark + 1, parts[i].after))
                 continue;
             size_t length = strlen(parts[i].before);
-            if ((size_t)(mark - tensor->name) >= length &&
-                g_str_has_prefix(mark - length, parts[i].before))
+            if ((size_t)(mark - name) >= length && g_str_has_prefix(mark - length, parts[i].before))
                 return parts[i].role;
         }
     }
