@@ -108,6 +108,7 @@ libengine_a_SOURCES += \
 	src/export/gguf/tokenizer/added_tokens.c \
 	src/export/gguf/tokenizer/after_lora.c \
 	src/export/gguf/tokenizer/bpe_tables.c src/export/gguf/tokenizer/bpe_tables.h \
+	src/export/gguf/tokenizer/character_map.c src/export/gguf/tokenizer/character_map.h \
 	src/export/gguf/tokenizer/chat_template.c src/export/gguf/tokenizer/chat_template.h \
 	src/export/gguf/tokenizer/keys.c src/export/gguf/tokenizer/keys.h \
 	src/export/gguf/tokenizer/pre_tokenizer.c src/export/gguf/tokenizer/pre_tokenizer.h \
@@ -116,7 +117,9 @@ libengine_a_SOURCES += \
 	src/export/gguf/tokenizer/stop_tokens.c \
 	src/export/gguf/tokenizer/tiktoken.c src/export/gguf/tokenizer/tiktoken.h \
 	src/export/gguf/tokenizer/token.h \
+	src/export/gguf/tokenizer/unigram.c \
 	src/export/gguf/tokenizer/vocabulary.c src/export/gguf/tokenizer/vocabulary.h \
+	src/export/gguf/tokenizer/wordpiece.c \
 	src/export/gguf/unchanged.c src/export/gguf/unchanged.h \
 	src/export/hf/dialects.c \
 	src/export/hf/engine_config.c \
@@ -291,7 +294,10 @@ libengine_a_SOURCES += \
 	src/nn/runtime.c src/nn/runtime.h \
 	src/nn/tokenizer/bpe.c src/nn/tokenizer/bpe.h \
 	src/nn/tokenizer/pre_tokenizer.c src/nn/tokenizer/pre_tokenizer.h \
+	src/nn/tokenizer/string_index.c src/nn/tokenizer/string_index.h \
 	src/nn/tokenizer/tokenizer.c src/nn/tokenizer/tokenizer.h \
+	src/nn/tokenizer/unigram.c src/nn/tokenizer/unigram.h \
+	src/nn/tokenizer/wordpiece.c src/nn/tokenizer/wordpiece.h \
 	src/nn/weights.c src/nn/weights.h
 
 libengine_a_SOURCES += \

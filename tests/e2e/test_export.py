@@ -201,7 +201,7 @@ def test_a_bad_added_token_is_refused(number, text, words, folder, path):
         ({}, "has no tokenizer"),
         ({"tokenizer.json": b'{"model": {"vocab": {"a": 0,\n "b'}, "tokenizer.json:2:"),
         ({"tokenizer.json": {"model": {"vocab": {"a": "0"}}}}, "whole-number ids"),
-        ({"tokenizer.json": {"model": {"type": "Unigram", "vocab": [["a", 0]]}}}, "neither"),
+        ({"tokenizer.json": {"model": {"type": "WordLevel", "vocab": {"a": 0}}}}, "neither"),
         ({"tokenizer.model": b"\x0a\x7fcut off"}, "not a whole SentencePiece model"),
         ({"vocab.json": {"a": 0}}, "merges.txt: is missing"),
         ({"vocab.json": {"a": 0}, "merges.txt": b"#version: 0.2\na\n"}, "merges.txt:2:"),

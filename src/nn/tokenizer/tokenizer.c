@@ -1,21 +1,29 @@
 #include "nn/tokenizer/tokenizer.h"
 
 #include "base/text.h"
-#include "export/gguf/tokenizer/token.h"
+#include "export/gguf/tokenizer/vocabulary.h"
 #include "nn/tokenizer/bpe.h"
 #include "nn/tokenizer/pre_tokenizer.h"
+#include "nn/tokenizer/unigram.h"
+#include "nn/tokenizer/wordpiece.h"
 
 #include <string.h>
 
 #define KEY(name) "tokenizer.ggml." name
-#define METASPACE "\u2581"
-enum { BYTES = 256, NONE = -1 };
+enum { BYTES = 256 };
 
-/* An array of strings, with a hash table from each to its first index. */
-typedef struct {
-    GArray *texts;
-    GHashTable *index;
-} StringIndex;
+/* By their names in tokenizer.ggml.model. */
+static const struct {
+    const char *name;
+    VocabularyKind kind;
+    bool scored;
+} kinds[] = {
+    {"gpt2", VOCABULARY_BYTE_LEVEL, false},
+    {"llama", VOCABULARY_SENTENCEPIECE, true},
+    {"gemma4", VOCABULARY_SENTENCEPIECE, false},
+    {"bert", VOCABULARY_WORDPIECE, false},
+    {"t5", VOCABULARY_UNIGRAM, true},
+};
 
 /* The added tokens form a trie, whose root is node 0. */
 typedef struct {
@@ -30,13 +38,14 @@ typedef struct {
 
 struct Tokenizer {
     const Export *export;
+    VocabularyKind kind;
     StringIndex tokens;
     int32_t *types;
     GArray *trie_nodes;
     GHashTable *trie_edges; /* from a node and the next byte to the next node */
     bool strips_after;      /* control tokens swallow the white space after them */
-    int64_t first_token;
-    int64_t byte_tokens[BYTES]; /* or NONE */
+    int64_t first_token, last_token;
+    int64_t byte_tokens[BYTES]; /* or NOT_FOUND */
 
     /* Byte-level BPE. */
     StringIndex merges;
@@ -46,42 +55,21 @@ struct Tokenizer {
     bool ranks_merges; /* pairs rank by the list of merges, as in Gemma 4, and not by scores */
     float *scores;
     bool adds_space_prefix;
+
+    WordPiece wordpiece;
+    Unigram unigram;
+    char *character_map; /* the bytes that the unigram model's map borrows */
 };
-
-static void index_read(StringIndex *table, const GgufMetadata *metadata, const char *key)
-{
-    table->texts = gguf_get_strings(metadata, key);
-    table->index = g_hash_table_new(gguf_string_hash, gguf_string_equal);
-    for (guint i = table->texts->len; i-- > 0;)
-        g_hash_table_add(table->index, &g_array_index(table->texts, GgufString, i));
-}
-
-static void index_clear(StringIndex *table)
-{
-    g_array_unref(table->texts);
-    g_hash_table_unref(table->index);
-}
-
-static GgufString index_text(const StringIndex *table, int64_t place)
-{
-    return g_array_index(table->texts, GgufString, place);
-}
-
-static int64_t index_find(const StringIndex *table, GgufString text)
-{
-    const GgufString *found = g_hash_table_lookup(table->index, &text);
-    return found ? found - &g_array_index(table->texts, GgufString, 0) : NONE;
-}
 
 static int64_t find_token(const Tokenizer *tokenizer, const char *text)
 {
-    return index_find(&tokenizer->tokens, (GgufString){text, strlen(text)});
+    return string_index_find(&tokenizer->tokens, (GgufString){text, strlen(text)});
 }
 
 static int64_t special_token(const Tokenizer *tokenizer, const char *key)
 {
     uint64_t id = gguf_get_count(tokenizer->export->metadata, key, UINT64_MAX);
-    return id < tokenizer->tokens.texts->len ? (int64_t)id : NONE;
+    return id < tokenizer->tokens.texts->len ? (int64_t)id : NOT_FOUND;
 }
 
 static void open_byte_level(Tokenizer *tokenizer, GPtrArray *warnings)
@@ -113,6 +101,53 @@ static void open_sentencepiece(Tokenizer *tokenizer)
         gguf_get_bool(tokenizer->export->metadata, KEY("add_space_prefix"), true);
     for (unsigned byte = 0; byte < BYTES; byte++)
         tokenizer->byte_tokens[byte] = find_token(tokenizer, text_short("<0x%02X>", byte).text);
+}
+
+/* A special token, whose id where no key gives it is llama.cpp's default for the kind. */
+static int64_t special_token_or(const Tokenizer *tokenizer, const char *key, int64_t absent)
+{
+    int64_t id = special_token(tokenizer, key);
+    return id == NOT_FOUND && absent < tokenizer->tokens.texts->len ? absent : id;
+}
+
+static bool open_wordpiece(Tokenizer *tokenizer)
+{
+    enum { BERT_UNKNOWN = 100, BERT_CLS, BERT_SEP };
+    const GgufMetadata *metadata = tokenizer->export->metadata;
+    int64_t unknown = special_token_or(tokenizer, KEY("unknown_token_id"), BERT_UNKNOWN);
+    bool lowercases = gguf_get_bool(metadata, KEY("normalizer.lowercase"), true);
+    tokenizer->wordpiece =
+        (WordPiece){&tokenizer->tokens, (uint32_t)unknown, lowercases,
+                    gguf_get_bool(metadata, KEY("normalizer.strip_accents"), lowercases)};
+    tokenizer->first_token = special_token_or(tokenizer, KEY("bos_token_id"), BERT_CLS);
+    tokenizer->last_token = special_token_or(tokenizer, KEY("seperator_token_id"), BERT_SEP);
+    return unknown != NOT_FOUND;
+}
+
+static bool open_unigram(Tokenizer *tokenizer)
+{
+    enum { T5_EOS = 1, T5_UNKNOWN };
+    const GgufMetadata *metadata = tokenizer->export->metadata;
+    int64_t unknown = special_token_or(tokenizer, KEY("unknown_token_id"), T5_UNKNOWN);
+    tokenizer->unigram =
+        (Unigram){&tokenizer->tokens,
+                  tokenizer->types,
+                  tokenizer->scores,
+                  (uint32_t)unknown,
+                  .adds_space_prefix = gguf_get_bool(metadata, KEY("add_space_prefix"), false),
+                  .merges_spaces = gguf_get_bool(metadata, KEY("remove_extra_whitespaces"), false)};
+    unigram_measure(&tokenizer->unigram);
+    if (gguf_get_bool(metadata, KEY("add_eos_token"), true))
+        tokenizer->last_token = special_token_or(tokenizer, KEY("eos_token_id"), T5_EOS);
+
+    size_t size = gguf_get_length(metadata, KEY("precompiled_charsmap"));
+    char *map = gguf_get_numbers(metadata, KEY("precompiled_charsmap"), GGUF_U8, size);
+    if (!map)
+        map = gguf_get_numbers(metadata, KEY("precompiled_charsmap"), GGUF_I8, size);
+    tokenizer->character_map = map;
+    return unknown != NOT_FOUND &&
+           (size == 0 ||
+            (map && character_map_parse((GgufString){map, size}, &tokenizer->unigram.map)));
 }
 
 static void *trie_edge(size_t node, char byte)
@@ -167,7 +202,7 @@ static void open_added(Tokenizer *tokenizer)
 {
     for (uint32_t id = 0; id < tokenizer->tokens.texts->len; id++) {
         int32_t type = tokenizer->types[id];
-        GgufString text = index_text(&tokenizer->tokens, id);
+        GgufString text = string_index_text(&tokenizer->tokens, id);
         if ((type == TOKEN_CONTROL || type == TOKEN_UNKNOWN || type == TOKEN_USER_DEFINED) &&
             g_utf8_validate_len(text.text, text.length, NULL))
             trie_insert(tokenizer, text, (TrieNode){true, type != TOKEN_USER_DEFINED, id});
@@ -185,6 +220,16 @@ static bool refuse_tables(const Export *export, GError **error)
                        export->model->path);
 }
 
+/* The row of `kinds` for a GGUF's tokenizer, or the number of rows. */
+static size_t find_kind(const GgufMetadata *metadata)
+{
+    g_autofree char *name = gguf_get_string(metadata, KEY("model"));
+    size_t row = 0;
+    while (row < G_N_ELEMENTS(kinds) && g_strcmp0(name, kinds[row].name) != 0)
+        row++;
+    return row;
+}
+
 bool tokenizer_check(const Export *export, GError **error)
 {
     const char *path = export->model->path;
@@ -194,13 +239,14 @@ bool tokenizer_check(const Export *export, GError **error)
                            "%s: has no tokenizer, so it cannot read text; give a language model's "
                            "folder or GGUF",
                            path);
-    if (!g_str_equal(kind, "gpt2") && !g_str_equal(kind, "llama") && !g_str_equal(kind, "gemma4"))
-        return status_fail(
-            error,
-            "%s: its tokenizer is of the kind '%s', and quantplan runs only gpt2 "
-            "(byte-level BPE), llama (SentencePiece) and gemma4; use llama.cpp's tools",
-            path, kind);
-    bool has_scores = !g_str_equal(kind, "llama") || gguf_find(export->metadata, KEY("scores"));
+    size_t row = find_kind(export->metadata);
+    if (row == G_N_ELEMENTS(kinds))
+        return status_fail(error,
+                           "%s: its tokenizer is of the kind '%s', and quantplan runs only gpt2 "
+                           "(byte-level BPE), llama (SentencePiece), gemma4, bert (WordPiece) and "
+                           "t5 (unigram); use llama.cpp's tools",
+                           path, kind);
+    bool has_scores = !kinds[row].scored || gguf_find(export->metadata, KEY("scores"));
     return (has_scores && gguf_find(export->metadata, KEY("token_type"))) ||
            refuse_tables(export, error);
 }
@@ -222,47 +268,69 @@ Tokenizer *tokenizer_new(const Export *export, GPtrArray *warnings, GError **err
         return NULL;
     g_autoptr(Tokenizer) tokenizer = g_new0(Tokenizer, 1);
     tokenizer->export = export;
-    index_read(&tokenizer->tokens, metadata, KEY("tokens"));
-    index_read(&tokenizer->merges, metadata, KEY("merges"));
+    string_index_read(&tokenizer->tokens, metadata, KEY("tokens"));
+    string_index_read(&tokenizer->merges, metadata, KEY("merges"));
     tokenizer->trie_nodes = g_array_set_size(g_array_new(FALSE, TRUE, sizeof(TrieNode)), 1);
     tokenizer->trie_edges = g_hash_table_new(NULL, NULL);
     size_t count = tokenizer->tokens.texts->len;
     tokenizer->types = gguf_get_numbers(metadata, KEY("token_type"), GGUF_I32, count);
     tokenizer->scores = gguf_get_numbers(metadata, KEY("scores"), GGUF_F32, count);
-    g_autofree char *kind = gguf_get_string(metadata, KEY("model"));
-    if (!tokenizer->types || (g_str_equal(kind, "llama") && !tokenizer->scores)) {
+    size_t row = find_kind(metadata);
+    if (!tokenizer->types || (kinds[row].scored && !tokenizer->scores)) {
         refuse_tables(export, error);
         return NULL;
     }
 
-    tokenizer->ranks_merges = !g_str_equal(kind, "llama");
-    if (g_str_equal(kind, "gpt2"))
-        open_byte_level(tokenizer, warnings);
-    else
-        open_sentencepiece(tokenizer);
+    tokenizer->kind = kinds[row].kind;
+    tokenizer->ranks_merges = !kinds[row].scored;
     open_added(tokenizer);
-    tokenizer->first_token =
-        tokenizer_adds_bos(metadata) ? special_token(tokenizer, KEY("bos_token_id")) : NONE;
-    return g_steal_pointer(&tokenizer);
+    tokenizer->first_token = tokenizer->last_token = NOT_FOUND;
+    if (tokenizer_adds_bos(metadata))
+        tokenizer->first_token = special_token(tokenizer, KEY("bos_token_id"));
+    if (gguf_get_bool(metadata, KEY("add_eos_token"), false))
+        tokenizer->last_token = special_token(tokenizer, KEY("eos_token_id"));
+
+    bool whole = true;
+    if (tokenizer->kind == VOCABULARY_BYTE_LEVEL)
+        open_byte_level(tokenizer, warnings);
+    else if (tokenizer->kind == VOCABULARY_SENTENCEPIECE)
+        open_sentencepiece(tokenizer);
+    else if (tokenizer->kind == VOCABULARY_WORDPIECE)
+        whole = open_wordpiece(tokenizer);
+    else
+        whole = open_unigram(tokenizer);
+    if (whole)
+        return g_steal_pointer(&tokenizer);
+    status_fail(error,
+                "%s: its tokenizer lacks an unknown token, or has a corrupt precompiled_charsmap; "
+                "convert the model again",
+                export->model->path);
+    return NULL;
 }
 
 void tokenizer_free(Tokenizer *tokenizer)
 {
     if (!tokenizer)
         return;
-    index_clear(&tokenizer->tokens);
-    index_clear(&tokenizer->merges);
+    string_index_clear(&tokenizer->tokens);
+    string_index_clear(&tokenizer->merges);
     g_array_unref(tokenizer->trie_nodes);
     g_hash_table_unref(tokenizer->trie_edges);
     pre_tokenizer_clear(&tokenizer->pre_tokenizer);
     g_free(tokenizer->types);
     g_free(tokenizer->scores);
+    g_free(tokenizer->character_map);
     g_free(tokenizer);
 }
 
 int64_t tokenizer_first_token(const Tokenizer *tokenizer)
 {
     return tokenizer->first_token;
+}
+
+int64_t tokenizer_last_token(const Tokenizer *tokenizer)
+{
+    return tokenizer->last_token;
 }
 
 typedef struct {
@@ -282,13 +350,13 @@ static GgufString as_gguf_string(const GString *text)
     return (GgufString){text->str, text->len};
 }
 
-/* Appends the token unless it is NONE, and says whether it did. */
+/* Appends the token unless it is NOT_FOUND, and says whether it did. */
 static bool emit(Tokenization *state, int64_t token)
 {
     uint32_t id = (uint32_t)token;
-    if (token != NONE)
+    if (token != NOT_FOUND)
         g_array_append_val(state->ids, id);
-    return token != NONE;
+    return token != NOT_FOUND;
 }
 
 static bool rank_by_merge(void *context, GgufString pair, size_t cut, float *rank)
@@ -296,16 +364,16 @@ static bool rank_by_merge(void *context, GgufString pair, size_t cut, float *ran
     Tokenization *state = context;
     append(g_string_truncate(state->pair, 0), pair);
     g_string_insert_c(state->pair, (gssize)cut, ' ');
-    int64_t place = index_find(&state->tokenizer->merges, as_gguf_string(state->pair));
+    int64_t place = string_index_find(&state->tokenizer->merges, as_gguf_string(state->pair));
     *rank = (float)place;
-    return place != NONE && index_find(&state->tokenizer->tokens, pair) != NONE;
+    return place != NOT_FOUND && string_index_find(&state->tokenizer->tokens, pair) != NOT_FOUND;
 }
 
 static bool rank_by_score(void *context, GgufString pair, size_t cut G_GNUC_UNUSED, float *rank)
 {
     const Tokenizer *tokenizer = ((Tokenization *)context)->tokenizer;
-    int64_t id = index_find(&tokenizer->tokens, pair);
-    if (id == NONE || tokenizer->types[id] != TOKEN_NORMAL)
+    int64_t id = string_index_find(&tokenizer->tokens, pair);
+    if (id == NOT_FOUND || tokenizer->types[id] != TOKEN_NORMAL)
         return false;
     *rank = -tokenizer->scores[id];
     return true;
@@ -319,16 +387,16 @@ static void encode_byte_level(void *context, GgufString bytes)
     GString *word = g_string_truncate(state->word, 0);
     for (size_t i = 0; i < bytes.length; i++) {
         int64_t id = tokenizer->byte_tokens[(unsigned char)bytes.text[i]];
-        if (id != NONE)
-            append(word, index_text(&tokenizer->tokens, id));
+        if (id != NOT_FOUND)
+            append(word, string_index_text(&tokenizer->tokens, id));
     }
     if (tokenizer->pre_tokenizer.ignores_merges &&
-        emit(state, index_find(&tokenizer->tokens, as_gguf_string(word))))
+        emit(state, string_index_find(&tokenizer->tokens, as_gguf_string(word))))
         return;
     bpe_merger_run(&state->merger, as_gguf_string(word));
     for (size_t start = 0; start < word->len;) {
         GgufString symbol = bpe_merger_symbol(&state->merger, start);
-        emit(state, index_find(&tokenizer->tokens, symbol));
+        emit(state, string_index_find(&tokenizer->tokens, symbol));
         start += symbol.length;
     }
 }
@@ -346,16 +414,16 @@ static void emit_byte_fallback(Tokenization *state, GgufString character)
 static void encode_sentencepiece(Tokenization *state, GgufString text)
 {
     const Tokenizer *tokenizer = state->tokenizer;
-    GString *word = g_string_assign(state->word, tokenizer->adds_space_prefix ? METASPACE : "");
+    GString *word = g_string_assign(state->word, tokenizer->adds_space_prefix ? SPACE_MARK : "");
     for (size_t i = 0; i < text.length; i++)
         if (text.text[i] == ' ')
-            g_string_append(word, METASPACE);
+            g_string_append(word, SPACE_MARK);
         else
             g_string_append_c(word, text.text[i]);
     bpe_merger_run(&state->merger, as_gguf_string(word));
     for (size_t start = 0; start < word->len;) {
         GgufString symbol = bpe_merger_symbol(&state->merger, start);
-        if (!emit(state, index_find(&tokenizer->tokens, symbol)))
+        if (!emit(state, string_index_find(&tokenizer->tokens, symbol)))
             emit_byte_fallback(state, symbol);
         start += symbol.length;
     }
@@ -387,7 +455,11 @@ static bool encode_between(Tokenization *state, GgufString text, GError **error)
         text = as_gguf_string(normal);
     if (tokenizer->pre_tokenizer.steps)
         return pre_tokenizer_run(&tokenizer->pre_tokenizer, text, encode_byte_level, state, error);
-    if (text.length > 0)
+    if (tokenizer->kind == VOCABULARY_WORDPIECE)
+        wordpiece_encode(&tokenizer->wordpiece, text, state->ids);
+    else if (tokenizer->kind == VOCABULARY_UNIGRAM)
+        unigram_encode(&tokenizer->unigram, text, state->ids);
+    else if (text.length > 0)
         encode_sentencepiece(state, text);
     return true;
 }

@@ -8,7 +8,9 @@
  *  3. Neighbouring symbols are merged (bpe.h). A pair's rank is its place in the list of merges or,
  *     for SentencePiece with scores, minus the score of the merged token.
  *  4. Each symbol that remains is a token. In SentencePiece, an unknown one falls back to the
- *     tokens of its bytes. */
+ *     tokens of its bytes.
+ *
+ * Encoders have wordpiece.h or unigram.h in the place of steps 2 to 4. */
 #pragma once
 
 #include "export/export.h"
@@ -27,10 +29,11 @@ bool tokenizer_check(const Export *export, GError **error);
 /* Whether texts start with BOS. The tokenizer need not be of a supported kind. */
 bool tokenizer_adds_bos(const GgufMetadata *metadata);
 
-/* The token that goes before every text, or -1. */
+/* The token that goes before every text, and the one after it; or -1. */
 int64_t tokenizer_first_token(const Tokenizer *tokenizer);
+int64_t tokenizer_last_token(const Tokenizer *tokenizer);
 
-/* Appends the text's ids, as uint32_t, with no first token. The text is valid UTF-8 below 1 GiB.
+/* Appends the text's ids, as uint32_t, with neither of those. The text is valid UTF-8 below 1 GiB.
  * Without `controls`, the spelling of a control token such as <s> is ordinary text. */
 bool tokenizer_encode(const Tokenizer *tokenizer, GgufString text, bool controls, GArray *ids,
                       GError **error);

@@ -42,7 +42,9 @@ static bool put_added(const VocabularyReader *reader, const char *path, int64_t 
             known->type != TOKEN_UNUSED)
             token.type = known->type;
     }
-    vocabulary->strips_before |= json_is_true(json_object_get(entry, "lstrip"));
+    /* The mask token serves only training, so no prompt holds it. */
+    bool is_mask = g_str_equal(text, "<mask>") || g_str_equal(text, "[MASK]");
+    vocabulary->strips_before |= !is_mask && json_is_true(json_object_get(entry, "lstrip"));
     vocabulary->strips_after |= json_is_true(json_object_get(entry, "rstrip"));
     return vocabulary_put(reader, path, (uint64_t)id, token, error);
 }

@@ -60,7 +60,7 @@ static Vocabulary *vocabulary_of_file(Export *export, const Architecture *archit
     if (!vocabulary)
         return NULL;
     vocabulary->count = rows;
-    vocabulary->byte_level = true; /* so that no BOS is assumed */
+    vocabulary->kind = VOCABULARY_BYTE_LEVEL; /* so that no BOS is assumed */
     for (uint32_t id = 0; id < MIN(rows, texts->len); id++) {
         TokenType type = types ? (TokenType)types[id] : TOKEN_NORMAL;
         vocabulary->tokens[id] =

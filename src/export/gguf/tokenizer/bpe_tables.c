@@ -3,6 +3,7 @@
 #include "base/input_limits.h"
 #include "base/json_scan.h"
 
+#include <float.h>
 #include <string.h>
 
 GgufString bpe_tables_keep(BpeTables *tables, const char *text, size_t length)
@@ -24,7 +25,27 @@ static bool scan_tokens(JsonScan *scan, BpeTables *tables)
             return false;
         if (!json_scan_size(scan, &id) || id > UINT32_MAX)
             return json_scan_refuse(scan, "expected tokens with whole-number ids");
-        BpeToken token = {bpe_tables_keep(tables, text->str, text->len), (uint32_t)id};
+        BpeToken token = {bpe_tables_keep(tables, text->str, text->len), .id = (uint32_t)id};
+        g_array_append_val(tables->tokens, token);
+    }
+    return !*scan->problem;
+}
+
+/* A unigram model's list of [text, score], by id. */
+static bool scan_scored_tokens(JsonScan *scan, BpeTables *tables)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    tables->scored = true;
+    for (bool first = true; json_scan_item(scan, first); first = false) {
+        if (!has_room(scan, tables->tokens, "tokens"))
+            return false;
+        bool has_text = json_scan_item(scan, true) && json_scan_string(scan, text) &&
+                        json_scan_item(scan, false);
+        g_autoptr(json_t) score = has_text ? json_scan_value(scan) : NULL;
+        if (!json_is_number(score) || json_scan_item(scan, false))
+            return json_scan_refuse(scan, "expected tokens with a score each");
+        BpeToken token = {bpe_tables_keep(tables, text->str, text->len), tables->tokens->len,
+                          (float)CLAMP(json_number_value(score), -FLT_MAX, FLT_MAX)};
         g_array_append_val(tables->tokens, token);
     }
     return !*scan->problem;
@@ -80,9 +101,10 @@ static json_t *scan_members(JsonScan *scan, BpeTables *tables, bool in_model)
     g_autoptr(json_t) rest = json_object();
     g_autoptr(GString) key = g_string_new(NULL);
     for (bool first = true; !*scan->problem && json_scan_key(scan, first, key); first = false) {
-        /* A Unigram model's vocab is a list. */
         if (in_model && g_str_equal(key->str, "vocab") && json_scan_at(scan, '{'))
             scan_tokens(scan, tables);
+        else if (in_model && g_str_equal(key->str, "vocab") && json_scan_at(scan, '['))
+            scan_scored_tokens(scan, tables);
         else if (in_model && g_str_equal(key->str, "merges"))
             scan_merges(scan, tables);
         else if (!in_model && g_str_equal(key->str, "model"))

@@ -1,5 +1,5 @@
-/* Reads the tokens and merges of a BPE tokenizer, from tokenizer.json or from vocab.json and
- * merges.txt.
+/* Reads a tokenizer's tokens, with their merges or scores, from tokenizer.json or from vocab.json
+ * and merges.txt.
  *
  * These two tables are nearly all of a file of up to tens of megabytes, and building Jansson's tree
  * of them would take most of the time that opening a model does. So they are scanned, and only the
@@ -11,6 +11,7 @@
 typedef struct {
     GgufString text;
     uint32_t id;
+    float score; /* in a unigram model */
 } BpeToken;
 
 /* "left right" as GGUF has it. */
@@ -23,6 +24,7 @@ typedef struct {
     char *path;
     GArray *tokens;     /* of BpeToken */
     GArray *merges;     /* of BpeMerge, by rank */
+    bool scored;        /* the tokens are a unigram model's */
     JsonSettings *rest; /* the rest of tokenizer.json; NULL for any other file */
 
     GStringChunk *texts;

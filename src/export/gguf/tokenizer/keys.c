@@ -43,33 +43,53 @@ static void set_normal_form(Export *export, JsonSettings *details)
         gguf_set_bool(export->metadata, "tokenizer.ggml.normalizer.strip_accents", true);
 }
 
+static void set_normalizer(const Vocabulary *vocabulary, Export *export)
+{
+    GgufMetadata *metadata = export->metadata;
+    set_normal_form(export, vocabulary->details);
+    if (vocabulary->kind == VOCABULARY_WORDPIECE) {
+        gguf_set_bool(metadata, "tokenizer.ggml.normalizer.lowercase", vocabulary->lowercases);
+        gguf_set_bool(metadata, "tokenizer.ggml.normalizer.strip_accents",
+                      vocabulary->strips_accents);
+    }
+    if (vocabulary->kind == VOCABULARY_UNIGRAM)
+        gguf_set_bool(metadata, "tokenizer.ggml.remove_extra_whitespaces",
+                      vocabulary->merges_spaces);
+    if (vocabulary->character_map.length > 0)
+        gguf_set_numbers(metadata, "tokenizer.ggml.precompiled_charsmap", GGUF_U8,
+                         vocabulary->character_map.text, vocabulary->character_map.length);
+}
+
 static void set_vocabulary(const Vocabulary *vocabulary, Export *export)
 {
     GgufMetadata *metadata = export->metadata;
     const char *pre_tokenizer = vocabulary->pre_tokenizer;
-    const char *default_kind = vocabulary->byte_level ? "gpt2" : "llama";
+    static const char *const kinds[] = {[VOCABULARY_SENTENCEPIECE] = "llama",
+                                        [VOCABULARY_BYTE_LEVEL] = "gpt2",
+                                        [VOCABULARY_WORDPIECE] = "bert",
+                                        [VOCABULARY_UNIGRAM] = "t5"};
     gguf_set_string(metadata, "tokenizer.ggml.model",
-                    vocabulary->merging_kind ? vocabulary->merging_kind : default_kind);
+                    vocabulary->merging_kind ? vocabulary->merging_kind : kinds[vocabulary->kind]);
     gguf_set_string(metadata, "tokenizer.ggml.pre", pre_tokenizer ? pre_tokenizer : "default");
     if (!pre_tokenizer)
         export->pre_tokenizer_problem = g_strdup_printf(
             "%s: splits text in a way that matches no known pre-tokenizer of llama.cpp's; name the "
             "nearest with --pre-tokenizer, such as gpt-2, llama-bpe or qwen2",
             vocabulary->tables->path);
-    set_normal_form(export, vocabulary->details);
+    set_normalizer(vocabulary, export);
     /* Without the key, llama.cpp takes out spaces before punctuation for some pre-tokenizers. */
     gguf_set_bool(metadata, "tokenizer.ggml.clean_spaces",
                   json_is_true(settings_get(vocabulary->config, "clean_up_tokenization_spaces")));
 
     tokenizer_set_tokens(metadata, vocabulary);
-    if (vocabulary->byte_level || vocabulary->merging_kind) {
+    if (vocabulary->kind == VOCABULARY_BYTE_LEVEL || vocabulary->merging_kind) {
         const GArray *merges = vocabulary->tables->merges;
         g_autofree GgufString *texts = g_new(GgufString, merges->len);
         for (guint i = 0; i < merges->len; i++)
             texts[i] = g_array_index(merges, BpeMerge, i).text;
         gguf_set_strings(metadata, "tokenizer.ggml.merges", texts, merges->len);
     }
-    if (!vocabulary->byte_level)
+    if (vocabulary_marks_spaces(vocabulary))
         tokenizer_set_scores(metadata, vocabulary);
 }
 
@@ -78,7 +98,7 @@ static void set_vocabulary(const Vocabulary *vocabulary, Export *export)
  * was trained on only without the space. */
 static void set_space_prefix(const Vocabulary *vocabulary, Export *export)
 {
-    if (vocabulary->byte_level)
+    if (!vocabulary_marks_spaces(vocabulary))
         return;
     bool adds = vocabulary->adds_space_prefix;
     if (adds && vocabulary->prefixes_only_start) {
@@ -104,5 +124,8 @@ Vocabulary *export_tokenizer(Export *export, const Architecture *architecture, G
     if (!special_tokens_export(export, vocabulary, architecture->config, error))
         return NULL;
     set_space_prefix(vocabulary, export);
+    if (json_object_get(architecture_part(architecture, "tensors"), "token_types.weight"))
+        gguf_set_u32(export->metadata, "tokenizer.ggml.token_type_count",
+                     settings_count(architecture->config, "type_vocab_size"));
     return g_steal_pointer(&vocabulary);
 }

@@ -19,6 +19,7 @@ enum {
     TRAINER_ALGORITHM = 3 << 3 | WIRE_VARINT,
     NORMALIZER_CHARACTER_MAP = 2 << 3 | WIRE_BYTES,
     NORMALIZER_DUMMY_PREFIX = 3 << 3 | WIRE_VARINT,
+    NORMALIZER_MERGES_SPACES = 4 << 3 | WIRE_VARINT,
 };
 enum { ALGORITHM_BPE = 2 };
 
@@ -103,7 +104,9 @@ static bool parse_options(SentencePiece *model, uint64_t owner, ProtoSpan span)
         if (owner == MODEL_TRAINER && field.tag == TRAINER_ALGORITHM)
             model->is_bpe = field.number == ALGORITHM_BPE;
         else if (owner == MODEL_NORMALIZER && field.tag == NORMALIZER_CHARACTER_MAP)
-            model->normalizes = field.bytes.left > 0;
+            model->character_map = (GgufString){field.bytes.at, field.bytes.left};
+        else if (owner == MODEL_NORMALIZER && field.tag == NORMALIZER_MERGES_SPACES)
+            model->merges_spaces = field.number != 0;
         else if (owner == MODEL_NORMALIZER && field.tag == NORMALIZER_DUMMY_PREFIX)
             model->adds_space_prefix = field.number != 0;
     }
@@ -130,6 +133,7 @@ SentencePiece *sentencepiece_parse(GBytes *file, const char *path, GError **erro
     g_autoptr(SentencePiece) model = g_new0(SentencePiece, 1);
     model->pieces = g_array_new(FALSE, FALSE, sizeof(Token));
     model->adds_space_prefix = true;
+    model->merges_spaces = true;
     model->file = g_bytes_ref(file);
     if (parse_model(model, (ProtoSpan){g_bytes_get_data(file, NULL), g_bytes_get_size(file)}))
         return g_steal_pointer(&model);

@@ -8,7 +8,8 @@ typedef struct {
     GArray *pieces; /* of Token, by id; their texts point into the file */
     bool is_bpe;
     bool adds_space_prefix;
-    bool normalizes; /* it rewrites characters before splitting */
+    bool merges_spaces;
+    GgufString character_map; /* see character_map.h; empty if it rewrites nothing */
     GBytes *file;
 } SentencePiece;
 

@@ -14,7 +14,13 @@ typedef struct {
     size_t counts[FRAME_ENDS];     /* of those that a post-processor adds */
 } AddedTokenFrame;
 
-typedef enum { ROLE_BOS = FRAME_BEFORE, ROLE_EOS = FRAME_AFTER, ROLE_COUNT = 8 } SpecialRole;
+typedef enum {
+    ROLE_BOS = FRAME_BEFORE,
+    ROLE_EOS = FRAME_AFTER,
+    ROLE_SEP,
+    ROLE_UNKNOWN = 5,
+    ROLE_COUNT = 8
+} SpecialRole;
 
 static const struct {
     const char *source; /* before "_token" */
@@ -109,7 +115,8 @@ static AddedTokenFrame frame_find(const Vocabulary *vocabulary, int64_t bos, int
     const json_t *by_class =
         json_object_get(json_object_get(data, "classes_that_decide_bos"), vocabulary->class);
     if (!vocabulary->details) {
-        bool by_default = by_class ? json_is_true(by_class) : !vocabulary->byte_level;
+        bool by_default =
+            by_class ? json_is_true(by_class) : vocabulary->kind != VOCABULARY_BYTE_LEVEL;
         if (settings_flag(config, "add_bos_token", by_default))
             frame.outermost[FRAME_BEFORE] = bos;
         if (settings_flag(config, "add_eos_token", false))
@@ -162,6 +169,54 @@ static void set_frame(Export *export, const Vocabulary *vocabulary, int64_t *ids
                          vocabulary->details->path, frame.counts[end],
                          end == ROLE_BOS ? "before" : "after");
     }
+}
+
+/* Whether a pair of texts has two tokens between them, as RoBERTa's has. */
+static bool doubles_separator(const Vocabulary *vocabulary)
+{
+    if (!vocabulary->details)
+        return settings_flag(vocabulary->config, "add_sep_token", false);
+    const json_t *pair = json_object_get(
+        tokenizer_step(vocabulary->details, "post_processor", "TemplateProcessing"), "pair");
+    size_t texts = 0, between = 0;
+    for (size_t i = 0; i < json_array_size(pair); i++) {
+        bool is_text = json_object_get(json_array_get(pair, i), "Sequence") != NULL;
+        texts += is_text;
+        between += !is_text && texts == 1;
+    }
+    return between > 1 ||
+           tokenizer_step(vocabulary->details, "post_processor", "RobertaProcessing");
+}
+
+/* A reranker's prompt is BOS, the query, EOS, SEP if add_sep_token is set, the document and EOS.
+ * WordPiece ends every text with SEP instead of EOS, so an encoder's two are the same token. */
+static void set_separator(Export *export, const Vocabulary *vocabulary, int64_t *ids)
+{
+    bool is_wordpiece = vocabulary->kind == VOCABULARY_WORDPIECE;
+    bool doubles = gguf_get_bool(export->metadata, "tokenizer.ggml.add_eos_token", false) &&
+                   doubles_separator(vocabulary);
+    if (!is_wordpiece && !doubles)
+        return;
+    ids[ROLE_SEP] = ids[ROLE_EOS];
+    gguf_set_bool(export->metadata, "tokenizer.ggml.add_sep_token", doubles);
+    if (is_wordpiece && !gguf_get_bool(export->metadata, "tokenizer.ggml.add_bos_token", false))
+        settings_refuse(vocabulary->details ? vocabulary->details : vocabulary->config,
+                        vocabulary->details ? "post_processor" : "add_bos_token",
+                        "llama.cpp puts every WordPiece text between [CLS] and [SEP]; check that "
+                        "this is the model's tokenizer");
+}
+
+/* llama.cpp's default would be the id that BERT or T5 has for it. */
+static void find_unknown(const Vocabulary *vocabulary, int64_t *ids)
+{
+    if (vocabulary->kind != VOCABULARY_WORDPIECE && vocabulary->kind != VOCABULARY_UNIGRAM)
+        return;
+    for (uint32_t id = 0; id < vocabulary->count; id++)
+        if (vocabulary->tokens[id].type == TOKEN_UNKNOWN)
+            ids[ROLE_UNKNOWN] = id;
+    if (ids[ROLE_UNKNOWN] == NO_TOKEN)
+        settings_refuse(vocabulary->config, "unk_token",
+                        "llama.cpp needs a token for unknown text; name one of the vocabulary's");
 }
 
 /* If general.name contains "phi-3" or "phi3", llama.cpp strips the white space after special
@@ -222,6 +277,8 @@ bool special_tokens_export(Export *export, const Vocabulary *vocabulary, JsonSet
     int64_t named_eos = ids[ROLE_EOS];
     g_autoptr(json_t) displaced = json_object();
     set_frame(export, vocabulary, ids, displaced);
+    set_separator(export, vocabulary, ids);
+    find_unknown(vocabulary, ids);
     if (ids[ROLE_EOS] == NO_TOKEN)
         settings_refuse(vocabulary->config, "eos_token",
                         "llama.cpp needs a token that ends a text; name one of the vocabulary's");

@@ -33,7 +33,7 @@ static bool add_token(BpeTables *tables, char *base64, uint32_t id, GString *scr
     g_string_truncate(scratch, 0);
     for (size_t i = 0; i < length; i++)
         g_string_append_unichar(scratch, character_for(bytes[i]));
-    BpeToken token = {bpe_tables_keep(tables, scratch->str, scratch->len), id};
+    BpeToken token = {bpe_tables_keep(tables, scratch->str, scratch->len), .id = id};
     g_array_append_val(tables->tokens, token);
     return length > 0;
 }

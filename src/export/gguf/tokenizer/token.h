@@ -3,6 +3,9 @@
 
 #include "container/gguf/metadata.h"
 
+/* What stands for a space in a piece. */
+#define SPACE_MARK "\u2581"
+
 /* Numbered as in both SentencePiece and GGUF. */
 typedef enum {
     TOKEN_NORMAL = 1,

@@ -1,5 +1,6 @@
 #include "export/gguf/tokenizer/vocabulary.h"
 
+#include "base/embedded.h"
 #include "base/input_limits.h"
 #include "export/gguf/tokenizer/pre_tokenizer.h"
 #include "export/gguf/tokenizer/tiktoken.h"
@@ -7,7 +8,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define SPACE_MARK "\u2581"
 /* The score of a piece that no merge makes, which is below that of any merge. */
 #define UNMERGED_SCORE (-1e9F)
 
@@ -72,13 +72,15 @@ static bool put_table_tokens(const VocabularyReader *reader, GError **error)
         return status_fail(error,
                            "%s: has no tokens; use the tokenizer that came with these weights",
                            tables->path);
+    bool has_bytes = vocabulary_marks_spaces(vocabulary);
     for (guint i = 0; i < tables->tokens->len; i++) {
         const BpeToken *entry = &g_array_index(tables->tokens, BpeToken, i);
         if (entry->id < reader->rows && vocabulary->tokens[entry->id].text.text)
             return status_fail(error, "%s: two tokens have id %u; correct it", tables->path,
                                entry->id);
-        bool is_byte = !vocabulary->byte_level && is_byte_piece(entry->text);
-        Token token = {entry->text, is_byte ? TOKEN_BYTE : TOKEN_NORMAL, UNMERGED_SCORE};
+        bool is_byte = has_bytes && is_byte_piece(entry->text);
+        Token token = {entry->text, is_byte ? TOKEN_BYTE : TOKEN_NORMAL,
+                       tables->scored ? entry->score : UNMERGED_SCORE};
         if (!vocabulary_put(reader, tables->path, entry->id, token, error))
             return false;
     }
@@ -117,7 +119,7 @@ static bool put_pieces(const VocabularyReader *reader, const char *path, GError 
                      "%s: is not a BPE model, but llama.cpp merges its pieces as one, so some text "
                      "will get other tokens",
                      path);
-    if (model->normalizes)
+    if (model->character_map.length > 0)
         warnings_add(reader->warnings, "normalizer-skipped",
                      "%s: normalizes text, which llama.cpp does not; normalize prompts first",
                      path);
@@ -142,6 +144,13 @@ static bool prefixes_only_start(const Vocabulary *vocabulary)
         return !settings_flag(vocabulary->config, "legacy", true);
     const json_t *metaspace = tokenizer_step(vocabulary->details, "pre_tokenizer", "Metaspace");
     return g_strcmp0(member_text(metaspace, "prepend_scheme"), "first") == 0;
+}
+
+static void mark_named(Vocabulary *vocabulary, const char *text, TokenType type)
+{
+    for (uint32_t id = 0; *text && id < vocabulary->count; id++)
+        if (gguf_string_equal(&vocabulary->tokens[id], &(GgufString){text, strlen(text)}))
+            vocabulary->tokens[id].type = type;
 }
 
 static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GError **error)
@@ -173,10 +182,7 @@ static bool read_sentencepiece(const VocabularyReader *reader, GBytes *file, GEr
     if (!put_table_tokens(reader, error))
         return false;
     score_by_merges(vocabulary);
-    const char *unknown = settings_text(details, "model.unk_token", "");
-    for (uint32_t id = 0; *unknown && id < vocabulary->count; id++)
-        if (gguf_string_equal(&vocabulary->tokens[id], &(GgufString){unknown, strlen(unknown)}))
-            vocabulary->tokens[id].type = TOKEN_UNKNOWN;
+    mark_named(vocabulary, settings_text(details, "model.unk_token", ""), TOKEN_UNKNOWN);
     return true;
 }
 
@@ -190,7 +196,7 @@ static const char *pre_tokenizer_of_class(const VocabularyReader *reader)
 static bool put_byte_level_tokens(const VocabularyReader *reader, GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
-    vocabulary->byte_level = true;
+    vocabulary->kind = VOCABULARY_BYTE_LEVEL;
     const char *name = vocabulary->pre_tokenizer;
     if (name && pre_tokenizer_caveat(name))
         warnings_add(reader->warnings, "pre-tokenizer-differs",
@@ -230,6 +236,68 @@ static const char *pre_tokenizer_of_tiktoken(const VocabularyReader *reader)
     return *default_class ? pre_tokenizer_by_class(default_class) : "llama-bpe";
 }
 
+/* Adds the settings that tokenizer_config.json leaves to the tokenizer's class. */
+static void assume_roles(Vocabulary *vocabulary, json_t *roles)
+{
+    JsonSettings *config = vocabulary->config;
+    if (!config->values)
+        config->values = json_object();
+    json_object_update_missing(config->values, roles);
+}
+
+static bool read_unigram(const VocabularyReader *reader, GError **error)
+{
+    Vocabulary *vocabulary = reader->vocabulary;
+    vocabulary->kind = VOCABULARY_UNIGRAM;
+    vocabulary->pre_tokenizer = "default";
+    vocabulary->adds_space_prefix = details_add_space_prefix(vocabulary->details);
+    return put_table_tokens(reader, error) && unigram_read_settings(reader, error);
+}
+
+static bool read_wordpiece(const VocabularyReader *reader, GError **error)
+{
+    Vocabulary *vocabulary = reader->vocabulary;
+    wordpiece_read_settings(vocabulary);
+    if (!put_table_tokens(reader, error))
+        return false;
+    mark_named(vocabulary, settings_text(vocabulary->details, "model.unk_token", ""),
+               TOKEN_UNKNOWN);
+    return true;
+}
+
+/* Reads the file of an encoder's older tokenizer, which lists no special tokens: vocab.txt, or a
+ * unigram model. Leaves the vocabulary empty if the folder has none. */
+static bool read_encoder_file(const VocabularyReader *reader, GError **error)
+{
+    Vocabulary *vocabulary = reader->vocabulary;
+    g_autoptr(json_t) data = embedded_json("tokenizers.json");
+    size_t i;
+    json_t *layout;
+    json_array_foreach (json_object_get(data, "encoder_files"), i, layout) {
+        g_autoptr(GBytes) file = NULL;
+        if (!model_read_file(reader->model, member_text(layout, "file"), &file, error))
+            return false;
+        if (!file)
+            continue;
+        assume_roles(vocabulary, json_object_get(layout, "roles"));
+        if (json_is_true(json_object_get(layout, "unigram")))
+            return unigram_read_file(reader, file, layout, error);
+        wordpiece_read_settings(vocabulary);
+        if (!wordpiece_read_lines(reader, file, error))
+            return false;
+        const char *role;
+        json_t *text;
+        json_object_foreach (json_object_get(layout, "roles"), role, text) {
+            const json_t *stated = settings_get(vocabulary->config, role);
+            if (json_is_string(text))
+                mark_named(vocabulary, json_string_value(json_is_string(stated) ? stated : text),
+                           g_str_equal(role, "unk_token") ? TOKEN_UNKNOWN : TOKEN_CONTROL);
+        }
+        return true;
+    }
+    return true;
+}
+
 /* Reads tekken.json or a tiktoken file. Leaves the vocabulary without tables if the folder has
  * neither. */
 static bool read_tiktoken(const VocabularyReader *reader, GError **error)
@@ -243,10 +311,7 @@ static bool read_tiktoken(const VocabularyReader *reader, GError **error)
     if (!read || !ranked.tables)
         return read;
 
-    JsonSettings *config = vocabulary->config;
-    if (!config->values)
-        config->values = json_object();
-    json_object_update_missing(config->values, roles);
+    assume_roles(vocabulary, roles);
     vocabulary->pre_tokenizer = ranked.pre_tokenizer;
     if (!ranked.pre_tokenizer && !ranked.is_tekken)
         vocabulary->pre_tokenizer = pre_tokenizer_of_tiktoken(reader);
@@ -263,6 +328,21 @@ static bool handles_spaces(const json_t *step)
            g_strcmp0(member_text(json_object_get(step, "pattern"), "String"), " ") == 0;
 }
 
+static bool llama_cpp_applies(const Vocabulary *vocabulary, const json_t *step)
+{
+    static const char *const of_wordpiece[] = {"BertNormalizer", "BertPreTokenizer", "NFD",
+                                               "Lowercase",      "StripAccents",     NULL};
+    static const char *const of_unigram[] = {"Precompiled", "Strip", NULL};
+    const char *type = member_text(step, "type");
+    if (!type || vocabulary->kind == VOCABULARY_BYTE_LEVEL)
+        return false;
+    if (vocabulary->kind == VOCABULARY_WORDPIECE)
+        return g_strv_contains(of_wordpiece, type);
+    return handles_spaces(step) ||
+           (vocabulary->kind == VOCABULARY_UNIGRAM &&
+            (g_strv_contains(of_unigram, type) || unigram_merges_spaces(step)));
+}
+
 static void warn_of_skipped_steps(const VocabularyReader *reader, const char *stage)
 {
     JsonSettings *details = reader->vocabulary->details;
@@ -271,7 +351,7 @@ static void warn_of_skipped_steps(const VocabularyReader *reader, const char *st
     json_t *step;
     json_array_foreach (steps, i, step) {
         const char *type = member_text(step, "type");
-        if (reader->vocabulary->byte_level || !handles_spaces(step))
+        if (!llama_cpp_applies(reader->vocabulary, step))
             warnings_add(
                 reader->warnings, "normalizer-skipped",
                 "%s: llama.cpp skips the %s %s, so text that it would change gets other tokens",
@@ -279,8 +359,18 @@ static void warn_of_skipped_steps(const VocabularyReader *reader, const char *st
     }
 }
 
+/* The first files of the tokenizers library did not name their model's type. */
+static const char *model_type_of(const Vocabulary *vocabulary)
+{
+    JsonSettings *details = vocabulary->details;
+    const char *implied =
+        settings_get(details, "model.max_input_chars_per_word") ? "WordPiece" : "BPE";
+    return vocabulary->tables->scored ? "Unigram" : settings_text(details, "model.type", implied);
+}
+
 /* Reads the first vocabulary that the folder has: a byte-level tokenizer.json; tokenizer.model, or
- * a tokenizer.json with byte fallback; vocab.json with merges.txt; tekken.json or tiktoken. */
+ * any other tokenizer.json; vocab.json with merges.txt; tekken.json or tiktoken; an encoder's file.
+ */
 static bool read_base_tokens(const VocabularyReader *reader, GError **error)
 {
     Vocabulary *vocabulary = reader->vocabulary;
@@ -288,7 +378,8 @@ static bool read_base_tokens(const VocabularyReader *reader, GError **error)
         return false;
     JsonSettings *details = vocabulary->details =
         vocabulary->tables ? vocabulary->tables->rest : NULL;
-    bool is_bpe = details && strcmp(settings_text(details, "model.type", "BPE"), "BPE") == 0;
+    const char *type = details ? model_type_of(vocabulary) : "";
+    bool is_bpe = g_str_equal(type, "BPE");
     if (is_bpe && tokenizer_step(details, "pre_tokenizer", "ByteLevel"))
         return read_byte_level(reader, error);
 
@@ -299,11 +390,16 @@ static bool read_base_tokens(const VocabularyReader *reader, GError **error)
         g_clear_pointer(&pieces, g_bytes_unref);
     if (pieces || (is_bpe && settings_flag(details, "model.byte_fallback", false)))
         return read_sentencepiece(reader, pieces, error);
+    if (details && vocabulary->tables->scored)
+        return read_unigram(reader, error);
+    if (g_str_equal(type, "WordPiece"))
+        return read_wordpiece(reader, error);
     if (details)
         return settings_ok(details, error) &&
                status_fail(error,
-                           "%s: is neither byte-level BPE nor BPE with byte_fallback, the kinds "
-                           "that convert; add the model's tokenizer.model, or make a BF16 GGUF "
+                           "%s: is neither byte-level BPE, BPE with byte_fallback, WordPiece nor "
+                           "Unigram, the kinds that convert; add the model's tokenizer.model, or "
+                           "make a BF16 GGUF "
                            "with llama.cpp's convert_hf_to_gguf.py",
                            details->path);
 
@@ -311,9 +407,9 @@ static bool read_base_tokens(const VocabularyReader *reader, GError **error)
         return false;
     if (vocabulary->tables)
         return read_byte_level(reader, error);
-    if (!read_tiktoken(reader, error))
+    if (!read_tiktoken(reader, error) || (!vocabulary->tables && !read_encoder_file(reader, error)))
         return false;
-    return vocabulary->tables ||
+    return vocabulary->tables || vocabulary->count > 0 ||
            status_fail(error,
                        "%s: has no tokenizer; put the model's tokenizer.json, tokenizer.model or "
                        "tekken.json beside config.json",
@@ -333,7 +429,9 @@ static bool fill_and_index(const VocabularyReader *reader, GError **error)
         Token *token = &vocabulary->tokens[id];
         if (token->text.length == 0) {
             *token = vocabulary_padding(vocabulary, id);
-        } else if (token->type == TOKEN_USER_DEFINED && !vocabulary->byte_level &&
+        } else if (vocabulary->kind == VOCABULARY_WORDPIECE) {
+            wordpiece_respell(vocabulary, token);
+        } else if (token->type == TOKEN_USER_DEFINED && vocabulary_marks_spaces(vocabulary) &&
                    !vocabulary->merging_kind) {
             /* llama.cpp looks for these tokens in the text before it turns spaces into marks. */
             g_autoptr(GString) plain =
@@ -353,7 +451,12 @@ static bool fill_and_index(const VocabularyReader *reader, GError **error)
                            reader->model->path, first, id, (int)token->text.length,
                            token->text.text);
     }
-    if (!vocabulary->byte_level && byte_pieces == 0)
+    if (vocabulary->kind == VOCABULARY_UNIGRAM && byte_pieces > 0)
+        warnings_add(reader->warnings, "byte-pieces-unused",
+                     "%s: the tokenizer spells a character outside its vocabulary in bytes, and "
+                     "llama.cpp takes it for the unknown token",
+                     reader->model->path);
+    if (vocabulary->kind == VOCABULARY_SENTENCEPIECE && byte_pieces == 0)
         warnings_add(reader->warnings, "no-byte-pieces",
                      "%s: the tokenizer has no byte pieces, so llama.cpp fails on any character "
                      "outside its vocabulary",
@@ -382,7 +485,7 @@ Vocabulary *vocabulary_read(const Model *model, const Architecture *architecture
         return NULL;
     if (vocabulary->details) {
         warn_of_skipped_steps(&reader, "normalizer");
-        if (!vocabulary->byte_level)
+        if (vocabulary->kind != VOCABULARY_BYTE_LEVEL)
             warn_of_skipped_steps(&reader, "pre_tokenizer");
         if (!settings_ok(vocabulary->details, error))
             return NULL;

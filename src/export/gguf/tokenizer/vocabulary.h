@@ -5,12 +5,20 @@
 #include "export/export.h"
 #include "export/gguf/architecture.h"
 #include "export/gguf/tokenizer/bpe_tables.h"
+#include "export/gguf/tokenizer/character_map.h"
 #include "export/gguf/tokenizer/sentencepiece.h"
+
+typedef enum {
+    VOCABULARY_SENTENCEPIECE, /* BPE on characters, with bytes to fall back on */
+    VOCABULARY_BYTE_LEVEL,
+    VOCABULARY_WORDPIECE,
+    VOCABULARY_UNIGRAM,
+} VocabularyKind;
 
 typedef struct {
     Token *tokens; /* by id */
     uint32_t count;
-    bool byte_level; /* byte-level BPE; otherwise SentencePiece */
+    VocabularyKind kind;
     /* llama.cpp's name for a tokenizer that has SentencePiece's pieces but ranks merges, as Gemma
      * 4's does; otherwise NULL. */
     const char *merging_kind;
@@ -21,6 +29,9 @@ typedef struct {
     /* Whether some added tokens swallow the white space before or after them. */
     bool strips_before;
     bool strips_after;
+    bool lowercases, strips_accents; /* for WordPiece */
+    bool merges_spaces;              /* for a unigram model, as is the next */
+    GgufString character_map;        /* or empty */
 
     JsonSettings *config;  /* tokenizer_config.json */
     JsonSettings *details; /* tokenizer.json without its tables, or NULL */
@@ -31,6 +42,12 @@ typedef struct {
     GStringChunk *texts;
     GHashTable *by_text;
 } Vocabulary;
+
+/* Whether the pieces are SentencePiece's, with U+2581 for a space and a score each. */
+static inline bool vocabulary_marks_spaces(const Vocabulary *vocabulary)
+{
+    return vocabulary->kind == VOCABULARY_SENTENCEPIECE || vocabulary->kind == VOCABULARY_UNIGRAM;
+}
 
 Vocabulary *vocabulary_read(const Model *model, const Architecture *architecture,
                             GPtrArray *warnings, GError **error);
@@ -73,3 +90,16 @@ bool vocabulary_put_special(const VocabularyReader *reader, const json_t *texts,
 
 /* Stores the added tokens, from whichever files list them. */
 bool vocabulary_read_added(const VocabularyReader *reader, GError **error);
+
+/* WordPiece: its kind and normalizer; the tokens of vocab.txt; and a token's spelling in GGUF. */
+void wordpiece_read_settings(Vocabulary *vocabulary);
+bool wordpiece_read_lines(const VocabularyReader *reader, GBytes *file, GError **error);
+void wordpiece_respell(Vocabulary *vocabulary, Token *token);
+
+/* A unigram model: the rest of tokenizer.json, once its tokens are stored; or all of
+ * SentencePiece's file, by its entry in data/tokenizers.json. */
+bool unigram_read_settings(const VocabularyReader *reader, GError **error);
+bool unigram_read_file(const VocabularyReader *reader, GBytes *file, const json_t *layout,
+                       GError **error);
+/* Whether a step of tokenizer.json turns a run of spaces into one. */
+bool unigram_merges_spaces(const json_t *step);
