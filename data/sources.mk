@@ -45,11 +45,19 @@ embedded_data += \
 	data/architectures/glm4_moe.json \
 	data/architectures/gpt2.json \
 	data/architectures/gpt_neox.json \
+	data/architectures/gpt_oss.json \
 	data/architectures/granite.json \
 	data/architectures/granitemoe.json \
 	data/architectures/llama.json \
+	data/architectures/llama4.json \
+	data/architectures/llama4_text.json \
+	data/architectures/mimo_v2_flash.json \
+	data/architectures/minimax_m2.json \
+	data/architectures/ministral3.json \
 	data/architectures/mistral.json \
+	data/architectures/mistral3.json \
 	data/architectures/mixtral.json \
+	data/architectures/muse_glimmer.json \
 	data/architectures/olmo2.json \
 	data/architectures/olmo3.json \
 	data/architectures/phi3.json \
@@ -61,7 +69,8 @@ embedded_data += \
 	data/architectures/qwen3_5_moe_text.json \
 	data/architectures/qwen3_5_text.json \
 	data/architectures/qwen3_moe.json \
-	data/architectures/smollm3.json
+	data/architectures/smollm3.json \
+	data/architectures/spark2_5.json
 
 embedded_data += \
 	data/text/default.txt

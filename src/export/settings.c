@@ -160,6 +160,13 @@ static bool passes(JsonSettings *settings, const char *test)
     if (g_str_has_prefix(test, "any "))
         return json_array_size(settings_get_typed(settings, rest + 1, JSON_ARRAY)) > 0;
 
+    const char *verb = strstr(test, " divides ");
+    if (verb) {
+        g_autofree char *formula = g_strndup(test, (size_t)(verb - test));
+        uint32_t divisor = settings_count(settings, formula);
+        return settings_count(settings, verb + strlen(" divides ")) % divisor == 0;
+    }
+
     const char *sign = test + strcspn(test, "=!<");
     g_autofree char *left_formula = g_strndup(test, (size_t)(sign - test) - 1);
     uint32_t left = settings_count(settings, left_formula);

@@ -93,6 +93,40 @@ View *view_new_halves(const View *stack, bool second)
     return view_new_row_groups(stack, stack->shape.dims[0], second ? half : 0, half);
 }
 
+typedef struct {
+    View view;
+    const View *source;
+    bool odd;
+} AlternateView;
+
+static bool read_alternate(const View *view, uint64_t first_row, size_t rows, float *weights,
+                           GError **error)
+{
+    const AlternateView *self = (const AlternateView *)view;
+    size_t count = rows * view->columns;
+    /* An output is a row of a stack, or one number of the biases. */
+    size_t output = view->shape.rank == 3 ? view->columns : 1;
+    size_t source_rows = view->shape.rank == 3 ? 2 : 1;
+    g_autofree float *both = g_new(float, 2 * count);
+    if (!view_read(self->source, first_row * source_rows, rows * source_rows, both, error))
+        return false;
+    for (size_t at = 0; at < count; at += output)
+        memcpy(weights + at, both + 2 * at + (self->odd ? output : 0), output * sizeof *weights);
+    return true;
+}
+
+View *view_new_alternate(const View *fused, bool odd)
+{
+    AlternateView *self = g_new(AlternateView, 1);
+    *self = (AlternateView){.source = fused, .odd = odd};
+    Shape shape = fused->shape;
+    shape.dims[1] /= 2;
+    view_init(&self->view, read_alternate, &shape, fused->type);
+    self->view.stored_type = fused->stored_type;
+    self->view.stored_bytes = view_stored_bytes(fused) / 2;
+    return &self->view;
+}
+
 #define NUMBER_MARK ".E."
 
 /* A stack stays fused past these limits, which are far above any real model's. */

@@ -18,6 +18,9 @@ View *view_new_row_groups(const View *source, uint64_t groups, uint64_t first, u
 
 /* The first or the second half of the rows of each matrix of a stack, which it borrows. */
 View *view_new_halves(const View *stack, bool second);
+/* The even or the odd outputs of each expert, where those of two matrices alternate. `fused` is a
+ * stack or its biases [experts, outputs], and is borrowed. */
+View *view_new_alternate(const View *fused, bool odd);
 
 typedef struct {
     const char *name;

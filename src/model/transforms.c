@@ -145,10 +145,10 @@ static bool read_stored_tile(const View *source, uint64_t first_row, size_t rows
     return true;
 }
 
-/* The wanted rows are columns of the source, which is read TILE_ROWS rows at a time. A stored
- * source with long rows is read only in those columns. */
-static bool read_transposed(const View *view, uint64_t first_row, size_t rows, float *weights,
-                            GError **error)
+/* The wanted rows are columns of one matrix of the source, which is read TILE_ROWS rows at a time.
+ * A stored source with long rows is read only in those columns. */
+static bool read_columns(const View *view, uint64_t matrix, uint64_t first_row, size_t rows,
+                         float *weights, GError **error)
 {
     const View *source = ((const TransformView *)view)->source;
     bool narrow =
@@ -160,12 +160,27 @@ static bool read_transposed(const View *view, uint64_t first_row, size_t rows, f
 
     for (size_t column = 0; column < view->columns; column += TILE_ROWS) {
         size_t count = MIN(TILE_ROWS, view->columns - column);
-        if (narrow ? !read_stored_tile(source, column, count, first_row, rows, bytes, tile, error)
-                   : !view_read(source, column, count, tile, error))
+        uint64_t from = matrix * view->columns + column;
+        if (narrow ? !read_stored_tile(source, from, count, first_row, rows, bytes, tile, error)
+                   : !view_read(source, from, count, tile, error))
             return false;
         for (size_t row = 0; row < rows; row++)
             for (size_t i = 0; i < count; i++)
                 weights[row * view->columns + column + i] = wanted[i * stride + row];
+    }
+    return true;
+}
+
+static bool read_transposed(const View *view, uint64_t first_row, size_t rows, float *weights,
+                            GError **error)
+{
+    uint64_t height = ((const TransformView *)view)->source->columns;
+    for (size_t done = 0, count; done < rows; done += count) {
+        uint64_t row = first_row + done;
+        count = MIN(rows - done, height - row % height);
+        if (!read_columns(view, row / height, row % height, count, weights + done * view->columns,
+                          error))
+            return false;
     }
     return true;
 }
@@ -178,7 +193,9 @@ static bool read_unchanged(const View *view, uint64_t first_row, size_t rows, fl
 
 View *view_new_transposed(const View *source)
 {
-    Shape shape = {2, {source->shape.dims[1], source->shape.dims[0]}};
+    Shape shape = source->shape;
+    shape.dims[shape.rank - 2] = source->shape.dims[shape.rank - 1];
+    shape.dims[shape.rank - 1] = source->shape.dims[shape.rank - 2];
     /* A transpose of a transpose is the source. Stacked, they would read all of it for every few
      * rows. */
     if (source->read == read_transposed)

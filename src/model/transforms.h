@@ -21,7 +21,7 @@ typedef struct {
 
 View *view_new_tiled(const View *source, HeadTiling tiling);
 
-/* The transpose of a matrix of floats with at most VIEW_MAX_COLUMNS rows. */
+/* The transpose of a matrix of floats with at most VIEW_MAX_COLUMNS rows, or of each in a stack. */
 View *view_new_transposed(const View *source);
 /* Whether a view transposes its source, and does not merely undo another transpose. */
 bool view_is_transposed(const View *view);

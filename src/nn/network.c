@@ -46,6 +46,8 @@ static void build_embedding(Network *network)
     bool by_width = arch_option_is(graph, "embedding_scale", "root_of_width");
     float scale = by_width ? sqrtf((float)network->n_embd) : 1;
     x = op_scale(graph, x, hparam_multiplier(graph, "embedding_scale", scale));
+    if (arch_flag(graph, "normed_embedding"))
+        x = norm(graph, NULL, x);
 
     network->max_length = SIZE_MAX;
     if (member_text(graph->loader->options, "rope")) {
@@ -58,6 +60,14 @@ static void build_embedding(Network *network)
     graph_share(graph, "residual", 0, residual_expand(graph, x));
     network->slots[SLOT_RESIDUAL].constant = false;
     per_layer_embeddings(graph, x);
+}
+
+static Node *post_norm(Graph *graph, const char *name, Node *x)
+{
+    float epsilon = (float)arch_number(graph, "post_norm_epsilon");
+    if (epsilon == 0)
+        return norm(graph, name, x);
+    return op_norm(graph, name, x, (NormOptions){x->width, .epsilon = epsilon});
 }
 
 /* Each entry of the description's "layers" that applies to the block is a sublayer:
@@ -88,7 +98,7 @@ static void build_block(Graph *graph)
         Node *change =
             layer_named(member_text(entry, "layer"))(graph, pre ? norm(graph, pre, x) : x);
         if (post)
-            change = norm(graph, post, change);
+            change = post_norm(graph, post, change);
         x = connection_close(graph, &connection, op_scale(graph, change, residual_scale));
         if (connection.post || !connection.residual)
             change = NULL;

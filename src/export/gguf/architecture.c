@@ -75,18 +75,20 @@ static bool has_mtp_head(const Architecture *architecture, Export *export)
     return stored;
 }
 
-/* The selected block's entry in a list of flags, which may be written as 0 and 1. A multi-token
- * head is like the last block. */
-static bool is_listed_for_block(const Architecture *architecture, const char *key)
+/* The selected block's entry in a list of flags, which may be written as numbers or, given a `word`
+ * that stands for true, as words. A multi-token head is like the last block. */
+static bool is_listed_for_block(const Architecture *architecture, const char *key, const char *word)
 {
     JsonSettings *config = architecture->config;
     uint32_t count = main_block_count(architecture);
     const json_t *entry =
         json_array_get(settings_get(config, key), MIN(settings_count(config, "block"), count) - 1);
-    if (!json_is_integer(entry) && !json_is_boolean(entry))
-        settings_refuse(config, key, "it must have 0 or 1 for each of the %u layers; correct it",
-                        count);
-    return json_is_true(entry) || json_integer_value(entry) != 0;
+    if (word ? !json_is_string(entry) : !json_is_number(entry) && !json_is_boolean(entry))
+        settings_refuse(config, key, "it must have %s for each of the %u layers; correct it",
+                        word ? "a kind" : "a number", count);
+    if (word)
+        return g_strcmp0(json_string_value(entry), word) == 0;
+    return json_is_true(entry) || json_number_value(entry) != 0;
 }
 
 static void apply_block_settings(const Architecture *architecture)
@@ -97,8 +99,8 @@ static void apply_block_settings(const Architecture *architecture)
     json_array_foreach (architecture_part(architecture, "block_settings"), i, rule) {
         bool holds = settings_hold(config, member_text(rule, "when"));
         const char *formula = member_text(rule, "count"), *list = member_text(rule, "list");
-        if (list && settings_get_typed(config, list, JSON_ARRAY))
-            holds = is_listed_for_block(architecture, list);
+        if (list && json_array_size(settings_get_typed(config, list, JSON_ARRAY)) > 0)
+            holds = is_listed_for_block(architecture, list, member_text(rule, "entry"));
         if (!formula || holds)
             json_object_set_new(config->values, member_text(rule, "key"),
                                 formula ? json_integer(settings_count(config, formula))

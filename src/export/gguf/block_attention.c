@@ -34,13 +34,26 @@ static bool is_recurrent(const GgufMetadata *metadata, const json_t *options, co
                                                (uint64_t)json_integer_value(period)));
 }
 
+/* NULL, or a new array with a flag for each block. Some converters write those as integers. */
+static uint8_t *read_flags(const GgufMetadata *metadata, const char *name, size_t count)
+{
+    g_autofree char *key = gguf_arch_key(metadata, name);
+    g_autofree int32_t *numbers = gguf_get_numbers(metadata, key, GGUF_I32, count);
+    if (!numbers)
+        numbers = gguf_get_numbers(metadata, key, GGUF_U32, count);
+    if (!numbers)
+        return gguf_get_numbers(metadata, key, GGUF_BOOL, count);
+    uint8_t *flags = g_new(uint8_t, count);
+    for (size_t i = 0; i < count; i++)
+        flags[i] = numbers[i] != 0;
+    return flags;
+}
+
 BlockAttention *block_attention_read(const GgufMetadata *metadata, const json_t *options,
                                      size_t *count)
 {
-    g_autofree char *pattern_key = gguf_arch_key(metadata, WINDOW_PATTERN);
-    g_autofree uint8_t *slides = gguf_get_numbers(metadata, pattern_key, GGUF_BOOL, *count);
-    g_autofree char *recurrent_key = gguf_arch_key(metadata, "attention.recurrent_layers");
-    g_autofree uint8_t *recurs = gguf_get_numbers(metadata, recurrent_key, GGUF_BOOL, *count);
+    g_autofree uint8_t *slides = read_flags(metadata, WINDOW_PATTERN, *count);
+    g_autofree uint8_t *recurs = read_flags(metadata, "attention.recurrent_layers", *count);
     uint64_t in_head = options ? gguf_arch_count(metadata, "nextn_predict_layers", 0, 0) : 0;
     *count -= in_head < *count ? in_head : 0;
 
@@ -49,6 +62,8 @@ BlockAttention *block_attention_read(const GgufMetadata *metadata, const json_t 
     uint64_t sliding_period =
         gguf_arch_count(metadata, WINDOW_PATTERN, 0, (uint64_t)json_integer_value(sliding));
     uint64_t window = gguf_arch_count(metadata, "attention.sliding_window", 0, 0);
+    if (json_object_get(options, "chunk"))
+        window = (uint64_t)json_integer_value(json_object_get(options, "chunk"));
     BlockAttention *types = g_new0(BlockAttention, *count);
     for (size_t i = 0; i < *count; i++) {
         types[i].kv_block = i;

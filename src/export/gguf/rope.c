@@ -208,14 +208,23 @@ static void scale_yarn(const RopeExport *rope)
         implied = yarn_magnitude(factor, mscale) / yarn_magnitude(factor, mscale_all_dim);
     double magnitude = scaling_real(rope, "attention_factor", implied);
 
-    /* llama.cpp reads no ramp from a file. Where it has Llama 3's scaling, it reads each pair's
-     * divisor, and so does quantplan's runtime everywhere. */
+    /* llama.cpp reads no ramp from most files, and always rounds its ends. Where it
+     * has Llama 3's scaling, it reads each pair's divisor, and so does quantplan's runtime
+     * everywhere. */
     double fast = scaling_real(rope, "beta_fast", DEFAULT_BETA_FAST);
     double slow = scaling_real(rope, "beta_slow", DEFAULT_BETA_SLOW);
     bool truncate = settings_flag(rope->config, scaling_key(rope, "truncate").text, true);
     YarnRamp ramp = yarn_ramp(rope, fast, slow, truncate);
-    YarnRamp assumed = yarn_ramp(rope, DEFAULT_BETA_FAST, DEFAULT_BETA_SLOW, true);
     const json_t *description = architecture_part(rope->architecture, "rope");
+    YarnRamp assumed = yarn_ramp(rope, DEFAULT_BETA_FAST, DEFAULT_BETA_SLOW, true);
+    if (!truncate && !rope->export->only_to_run &&
+        json_is_true(json_object_get(description, "rounds_ramp"))) {
+        truncate = true;
+        ramp = yarn_ramp(rope, fast, slow, truncate);
+        warn(rope, "truncate",
+             "llama.cpp rounds the ends of YaRN's ramp in every file of this architecture, which "
+             "slightly changes some frequencies");
+    }
     bool scales_scores = json_is_true(json_object_get(description, "scales_scores"));
     double score_root = yarn_magnitude(factor, mscale_all_dim);
     if (ramp.first == assumed.first && ramp.last == assumed.last) {
@@ -317,13 +326,23 @@ static const struct {
 
 static void warn_of_unknown_members(const RopeExport *rope, const char *const *known)
 {
-    static const char *const common[] = {
-        "type",           "rope_type",     "rope_theta",        "factor", "partial_rotary_factor",
-        ORIGINAL_CONTEXT, "mrope_section", "mrope_interleaved", NULL};
+    static const char *const common[] = {"type",
+                                         "rope_type",
+                                         "rope_theta",
+                                         "factor",
+                                         "partial_rotary_factor",
+                                         ORIGINAL_CONTEXT,
+                                         "mrope_section",
+                                         "mrope_interleaved",
+                                         "max_position_embeddings",
+                                         NULL};
+    const char *temperature =
+        member_text(architecture_part(rope->architecture, "rope"), "temperature");
     const char *name;
     json_t *value;
     json_object_foreach (settings_get(rope->config, rope->scaling), name, value)
-        if (!g_strv_contains(common, name) && !g_strv_contains(known, name) && !json_is_null(value))
+        if (!g_strv_contains(common, name) && !g_strv_contains(known, name) &&
+            g_strcmp0(name, temperature) != 0 && !json_is_null(value))
             warn(rope, name, "that is no parameter of this kind of scaling, so it is left out");
 }
 
@@ -353,6 +372,16 @@ static void apply_scaling(const RopeExport *rope, const json_t *description)
     }
     settings_refuse(rope->config, key.text, "a %s GGUF can hold only these: %s; check the value",
                     rope->architecture->name, possible->str);
+}
+
+/* Ministral 3 sharpens its queries each time that the original context has passed. */
+static void set_temperature(const RopeExport *rope, const char *name)
+{
+    double beta = yarn_weight(rope, name);
+    if (beta == 0)
+        return;
+    set_real(rope, "attention.temperature_scale", beta);
+    set_count(rope, "rope.scaling.original_context_length", original_context(rope));
 }
 
 /* Sliding-window layers have a base of their own, and no scaling. */
@@ -405,6 +434,12 @@ static uint32_t rotating_dimensions(const RopeExport *rope, const json_t *descri
                        ? 1
                        : settings_real(rope->config, key.text, 1);
     double dimensions = floor(settings_count(rope->config, "head_dim") * share);
+    const char *stated = member_text(description, "dimensions");
+    if (stated && settings_get(rope->config, stated) && !settings_get(rope->config, key.text)) {
+        key = key_in("", stated);
+        dimensions = settings_count(rope->config, stated);
+        share = dimensions / settings_count(rope->config, "head_dim");
+    }
     if (share != 1 && !may_be_partial)
         settings_refuse(rope->config, key.text,
                         "llama.cpp rotates whole heads in a %s model; check the value",
@@ -414,6 +449,21 @@ static uint32_t rotating_dimensions(const RopeExport *rope, const json_t *descri
                         "an even number of a head's dimensions must rotate, not %.0f; correct it",
                         dimensions);
     return rope->config->problem ? 2 : (uint32_t)dimensions;
+}
+
+/* Sliding-window layers may rotate another part of their heads than the others do. */
+static void set_sliding_dimensions(const RopeExport *rope, const json_t *description)
+{
+    RopeExport sliding = *rope;
+    sliding.parameters = sliding.scaling = "rope_parameters.sliding_attention";
+    uint32_t dimensions = rotating_dimensions(&sliding, description);
+    if (json_is_true(json_object_get(description, "sliding_partial")))
+        set_count(rope, "rope.dimension_count_swa", dimensions);
+    else if (dimensions != rope->dimensions)
+        settings_refuse(
+            rope->config, moved_key(&sliding, "partial_rotary_factor").text,
+            "llama.cpp rotates as much of a head in every layer of a %s model; check the value",
+            rope->architecture->name);
 }
 
 bool rope_export(Export *export, const Architecture *architecture, GError **error)
@@ -444,6 +494,10 @@ bool rope_export(Export *export, const Architecture *architecture, GError **erro
     set_real(&rope, "rope.freq_base", rope.base);
     if (sliding_base)
         set_sliding_base(&rope, sliding_base);
+    if (sliding_base && json_is_true(json_object_get(description, "partial")))
+        set_sliding_dimensions(&rope, description);
+    if (member_text(description, "temperature"))
+        set_temperature(&rope, member_text(description, "temperature"));
     if (json_object_get(description, "sections"))
         set_sections(&rope, json_object_get(description, "sections"));
     apply_scaling(&rope, description);

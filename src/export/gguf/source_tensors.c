@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "export/gguf/tensor_table.h"
 #include "model/experts.h"
+#include "model/transforms.h"
 
 #include <string.h>
 
@@ -37,6 +38,8 @@ typedef struct {
     const SourceTensors *sources;
     const json_t *formulas; /* of the shape */
     const Shape *shape;
+    /* How a fused stack lies: as [experts, inputs, outputs]; with its halves' outputs in turn. */
+    bool transposed, alternating;
 } WantedTensor;
 
 static bool refuse_missing(const SourceTensors *sources, const char *name, GError **error)
@@ -48,7 +51,7 @@ static bool refuse_missing(const SourceTensors *sources, const char *name, GErro
 }
 
 /* Claims a tensor, and checks that it is floats of `shape`: the last dimensions of the wanted
- * shape, with twice the rows if it is `fused`. */
+ * shape, with twice the rows if it is `fused`, and transposed if it is such a stack. */
 static bool take(const WantedTensor *wanted, const Tensor *tensor, const Shape *shape, bool fused,
                  GError **error)
 {
@@ -66,8 +69,9 @@ static bool take(const WantedTensor *wanted, const Tensor *tensor, const Shape *
     g_autoptr(GString) origin = g_string_new(NULL);
     for (size_t i = wanted->shape->rank - shape->rank; i < wanted->shape->rank; i++) {
         g_string_append(origin, origin->len ? " by " : "");
-        g_string_append(origin, fused && i == 1 ? "2 * " : "");
-        g_string_append(origin, json_string_value(json_array_get(wanted->formulas, i)));
+        size_t axis = wanted->transposed && shape->rank == 3 && i > 0 ? 3 - i : i;
+        g_string_append(origin, fused && axis == 1 ? "2 * " : "");
+        g_string_append(origin, json_string_value(json_array_get(wanted->formulas, axis)));
     }
     return status_fail(error,
                        "%s: %s is %s, but config.json makes it %s (%s); correct that, or use "
@@ -107,9 +111,8 @@ static bool stack_experts(const WantedTensor *wanted, const char *spelling, cons
 static const char *half_of(const WantedTensor *wanted, const char *spelling)
 {
     const char *dot = strrchr(spelling, '.');
-    return wanted->shape->rank == 3 && dot && (g_str_equal(dot, ".gate") || g_str_equal(dot, ".up"))
-               ? dot
-               : NULL;
+    bool of_experts = wanted->shape->rank == 3 || wanted->alternating;
+    return of_experts && dot && (g_str_equal(dot, ".gate") || g_str_equal(dot, ".up")) ? dot : NULL;
 }
 
 /* Takes a tensor that is stored whole, or the half of a fused stack that `half` names. */
@@ -120,13 +123,24 @@ static bool take_stored(const WantedTensor *wanted, const Tensor *stored, const 
     Shape shape = *wanted->shape;
     if (half)
         shape.dims[1] *= 2;
+    bool transposed = wanted->transposed && shape.rank == 3;
+    if (transposed)
+        shape = (Shape){3, {shape.dims[0], shape.dims[2], shape.dims[1]}};
+    if (transposed && shape.dims[1] > VIEW_MAX_COLUMNS)
+        return status_fail(error,
+                           "%s: %s would have rows longer than the limit of %d; check the file",
+                           export->model->path, stored->name, VIEW_MAX_COLUMNS);
     if (!take(wanted, stored, &shape, half != NULL, error))
         return false;
     found->source_name = stored->name;
-    found->view = stored->view;
+    found->view =
+        transposed ? export_keep(export, view_new_transposed(stored->view)) : stored->view;
     if (half) {
         found->source_name = export_keep(export, g_strconcat(stored->name, half, NULL));
-        found->view = export_keep(export, view_new_halves(stored->view, g_str_equal(half, ".up")));
+        bool second = g_str_equal(half, ".up");
+        found->view =
+            export_keep(export, wanted->alternating ? view_new_alternate(found->view, second)
+                                                    : view_new_halves(found->view, second));
     }
     if (shape.rank == 3)
         found->expert_names =
@@ -137,7 +151,9 @@ static bool take_stored(const WantedTensor *wanted, const Tensor *stored, const 
 bool source_tensors_find(const SourceTensors *sources, const json_t *rule, uint32_t block,
                          const Shape *shape, ExportTensor *found, GError **error)
 {
-    WantedTensor wanted = {sources, json_object_get(rule, "shape"), shape};
+    WantedTensor wanted = {sources, json_object_get(rule, "shape"), shape,
+                           json_is_true(json_object_get(rule, "fused_transposed")),
+                           json_is_true(json_object_get(rule, "fused_alternating"))};
     const json_t *spellings = json_object_get(rule, "spellings");
     g_autoptr(GString) tried = g_string_new(NULL);
     for (size_t i = 0; i < MAX(json_array_size(spellings), 1); i++) {

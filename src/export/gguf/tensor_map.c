@@ -124,6 +124,24 @@ static void add_split_by_head(const TensorMapping *mapping, const ExportTensor *
     }
 }
 
+/* A vector that llama.cpp wants and the source lacks. `value` is a number, or a config key. */
+static bool fill_vector(const TensorMapping *mapping, const json_t *value, const Shape *shape,
+                        ExportTensor *tensor, GError **error)
+{
+    JsonSettings *config = mapping->architecture->config;
+    float filler =
+        (float)(json_is_string(value) ? settings_real(config, json_string_value(value), 0)
+                                      : json_number_value(value));
+    if (shape->rank != 1 || shape->dims[0] > VIEW_MAX_COLUMNS)
+        return status_fail(error, "%s: makes %s %s, which is past the limit of %d; correct it",
+                           config->path, tensor->name, shape_text(shape).text, VIEW_MAX_COLUMNS);
+    const View *ones = export_keep(mapping->export, view_new_ones(shape->dims[0]));
+    const View *factor = export_keep(mapping->export, view_new_vector(&filler, 1));
+    tensor->source_name = tensor->name;
+    tensor->view = export_keep(mapping->export, view_new_scaled_runs(ones, factor));
+    return true;
+}
+
 /* Drops a stored tensor whose rule does not apply in this block, as transformers ignores it. */
 static void drop_if_stored(const TensorMapping *mapping, const json_t *rule, uint32_t block)
 {
@@ -153,7 +171,9 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
 
     for (uint32_t block = first; block - first < count; block++) {
         ExportTensor tensor = {.name = export_keep(export, name_in_block(target, block))};
-        if (!source_tensors_find(&mapping->sources, rule, block, &shape, &tensor, error))
+        const json_t *filler = json_object_get(rule, "filled_with");
+        if (filler ? !fill_vector(mapping, filler, &shape, &tensor, error)
+                   : !source_tensors_find(&mapping->sources, rule, block, &shape, &tensor, error))
             return false;
         tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error);
         if (!tensor.view)
@@ -268,23 +288,29 @@ static int64_t source_block(const char *name)
 }
 
 /* DeepSeek stores its multi-token prediction head as one more block, which one tensor marks.
- * transformers does not load that block, and llama.cpp's converter leaves it out. */
-static void drop_marked_block(const TensorMapping *mapping)
+ * transformers does not load that block, and llama.cpp's converter leaves it out. Other heads have
+ * names of their own. */
+static void drop_multi_token_head(const TensorMapping *mapping)
 {
     const Architecture *architecture = mapping->architecture;
     const char *pattern = member_text(architecture->description, "dropped_block");
     uint32_t block = architecture_block_count(architecture);
     g_autofree char *mark = pattern ? name_in_block(pattern, block) : NULL;
-    if (!mark || !g_hash_table_contains(mapping->sources.by_name, mark))
-        return;
+    bool marked = mark && g_hash_table_contains(mapping->sources.by_name, mark), dropped = false;
+    const json_t *names = architecture_part(architecture, "dropped_head");
     const Model *model = mapping->export->model;
-    for (size_t i = 0; i < model->tensor_count; i++)
-        if (source_block(without_prefix(architecture, model->tensors[i].name)) == block)
-            source_tensors_claim(&mapping->sources, &model->tensors[i]);
-    warnings_add(mapping->export->warnings, "multi-token-head-left-out",
-                 "%s: left out the multi-token prediction head in layer %u, which only speculative "
-                 "decoding uses",
-                 model->path, block);
+    for (size_t i = 0; (marked || names) && i < model->tensor_count; i++) {
+        const char *name = without_prefix(architecture, model->tensors[i].name);
+        if (marked ? source_block(name) != block : !list_has_pattern_for(names, name))
+            continue;
+        source_tensors_claim(&mapping->sources, &model->tensors[i]);
+        dropped = true;
+    }
+    if (dropped)
+        warnings_add(mapping->export->warnings, "multi-token-head-left-out",
+                     "%s: left out the multi-token prediction head%s, which only speculative "
+                     "decoding uses",
+                     model->path, marked ? text_short(" in layer %u", block).text : "");
 }
 
 /* Every tensor that no rule has claimed must be a buffer, or part of a vision or audio tower. */
@@ -349,7 +375,7 @@ bool tensor_map_export(Export *export, const Architecture *architecture, const M
         if (wanted && !apply_rule(&mapping, target, rule, error))
             return false;
     }
-    drop_marked_block(&mapping);
+    drop_multi_token_head(&mapping);
     if (tied && json_is_true(architecture_part(architecture, "never_tied")))
         add_embedding_as_output(&mapping);
     return settings_ok(architecture->config, error) && check_unclaimed(&mapping, error);

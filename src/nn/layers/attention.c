@@ -8,7 +8,8 @@
  *
  * Wq, Wk and Wv may be one matrix. Qwen3.5 has a gate after each head's queries, whose sigmoid
  * multiplies that head's output. Gemma 4 normalizes the values, may take Wk x for them, and has
- * blocks that attend to an earlier block's keys and values. */
+ * blocks that attend to an earlier block's keys and values. Other models take the gate from a
+ * matrix of its own, give heads a sink, or sharpen the queries of late positions. */
 #include "nn/layers/layers.h"
 
 #include <math.h>
@@ -45,6 +46,11 @@ static AttentionOptions read_options(Graph *graph)
         options.scale = 1 / sqrtf((float)(by_width ? MAX(even_dim, 1) : options.key_dim));
     options.scale = hparam_multiplier(graph, "attention.scale", options.scale);
     options.cap = hparam_real(graph, "attn_logit_softcapping", arch_number(graph, "attention_cap"));
+    options.chunked = arch_number(graph, "chunk") > 0;
+    if (options.chunked && hparam_count(graph, "attention.sliding_window", 1, 0, SIZE_MAX) == 0)
+        graph_complain(graph, "its chunks have a length of 0");
+    if (graph_find(graph, "attn_sinks.weight"))
+        options.sinks = "attn_sinks.weight";
     return options;
 }
 
@@ -65,7 +71,32 @@ static Node *norm_and_rope(Graph *graph, const char *norm_name, Node *x, size_t 
         x = head_norm(graph, norm_name, x, norm_dim);
     if (!block_has_rope(graph, options))
         return x;
-    return op_rope(graph, x, n_head, options->window ? ROPE_SLIDING : ROPE_FULL);
+    x = op_rope(graph, x, n_head, options->window ? ROPE_SLIDING : ROPE_FULL);
+    /* Llama 4 has a norm without gains. llama.cpp knows Maverick, which lacks it, by its experts.
+     */
+    double exception = arch_number(graph, "qk_norm_unless_experts");
+    if (exception > 0 && exception != (double)graph_network(graph)->n_expert)
+        x = head_norm(graph, NULL, x, options->key_dim);
+    return x;
+}
+
+/* Ministral 3 tunes the temperature in every block, by steps of its original context. Llama 4 does
+ * so in those without RoPE, by steps of a chunk, and counts positions from 1. */
+static Node *tune_temperature(Graph *graph, Node *q, const AttentionOptions *options)
+{
+    float beta = 0;
+    size_t period = 0, offset = 0;
+    if (arch_flag(graph, "stated_temperature")) {
+        beta = hparam_real(graph, "attention.temperature_scale", 0);
+        period = graph_network(graph)->ropes[ROPE_FULL].original_context;
+    } else if (!block_has_rope(graph, options)) {
+        beta = (float)arch_number(graph, "temperature_without_rope");
+        period = (size_t)arch_number(graph, "chunk");
+        offset = 1;
+    }
+    if (beta > 0 && period == 0)
+        graph_complain(graph, "its attention's temperature has no context length to go by");
+    return beta > 0 ? op_temperature(graph, q, beta, period, offset) : q;
 }
 
 /* The attention of an earlier block, whose KV cache this block uses. */
@@ -119,8 +150,12 @@ Node *layer_attention(Graph *graph, Node *x)
     if (gated) {
         gate = op_slice(graph, q, options.n_head, options.key_dim, options.key_dim);
         q = op_slice(graph, q, options.n_head, 0, options.key_dim);
+    } else if (graph_find(graph, "attn_gate.weight")) {
+        size_t head_gates = arch_flag(graph, "gate_for_each_head") ? 1 : options.value_dim;
+        gate = op_linear(graph, "attn_gate", x, options.n_head * head_gates);
     }
     q = norm_and_rope(graph, "attn_q_norm", q, options.n_head, &options);
+    q = tune_temperature(graph, q, &options);
     if (!options.cache_owner) {
         if (normed_values)
             v = head_norm(graph, NULL, v, options.value_dim);
@@ -134,7 +169,10 @@ Node *layer_attention(Graph *graph, Node *x)
     Node *heads = op_attention(graph, q, k, v, options);
     if (gate)
         heads = op_mul(graph, heads, op_sigmoid(graph, gate));
-    return op_linear(graph, "attn_output", heads, x->width);
+    Node *y = op_linear(graph, "attn_output", heads, x->width);
+    float scale =
+        arch_flag(graph, "scaled_values") ? hparam_real(graph, "attention.value_scale", 0) : 0;
+    return scale > 0 ? op_scale(graph, y, scale) : y;
 }
 
 /* GPT-J's parallel block: attention(norm(x)) + mlp(norm(x)), where x is the residual. The two share

@@ -5,8 +5,22 @@
 
 typedef Node *LinearOp(Graph *graph, const char *name, Node *x, size_t rows);
 
+/* gpt-oss's SwiGLU (OpenAI 2025), with constants that llama.cpp does not read from a file:
+ *
+ *     g sigmoid(alpha g) (clamp(up, -limit, limit) + 1),    g = min(gate, limit)
+ */
+static Node *clamped_swiglu(Graph *graph, Node *gate, Node *up)
+{
+    const float alpha = 1.702F, limit = 7;
+    gate = op_scale(graph, op_clamp(graph, gate, -INFINITY, limit), alpha);
+    up = op_scale(graph, op_shift(graph, op_clamp(graph, up, -limit, limit), 1), 1 / alpha);
+    return op_activation(graph, ACTIVATION_SILU, gate, up);
+}
+
 static Node *activate(Graph *graph, Node *x, Node *up)
 {
+    if (up && arch_option_is(graph, "activation", "clamped_swiglu"))
+        return clamped_swiglu(graph, x, up);
     bool gelu = arch_option_is(graph, "activation", "gelu");
     return op_activation(graph, gelu ? ACTIVATION_GELU : ACTIVATION_SILU, x, up);
 }
@@ -53,7 +67,8 @@ static RouteOptions route_options(Graph *graph)
     const Network *network = graph_network(graph);
     RouteOptions options = {network->n_expert_used, .scale = 1,
                             .normalized = !arch_flag(graph, "unnormalized_router"),
-                            .expert_scales = "ffn_down_exps.scale"};
+                            .expert_scales = "ffn_down_exps.scale",
+                            .weighs_inputs = arch_flag(graph, "router_weighs_inputs")};
     if (!arch_flag(graph, "stated_router"))
         return options;
 
@@ -67,7 +82,8 @@ static RouteOptions route_options(Graph *graph)
     options.bias = "exp_probs_b.bias";
     options.n_group = hparam_count(graph, "expert_group_count", 0, 0, network->n_expert);
     options.n_group_used = hparam_count(graph, "expert_group_used_count", 0, 0, options.n_group);
-    options.normalized = hparam_flag(graph, "expert_weights_norm", false);
+    options.normalized =
+        hparam_flag(graph, "expert_weights_norm", arch_flag(graph, "normalized_router"));
     float scale = hparam_real(graph, "expert_weights_scale", 0);
     options.scale = scale > 0 ? scale : 1;
     return options;
@@ -87,7 +103,8 @@ static Node *routed_experts(Graph *graph, Node *x, Node *router_input)
 /* Routed experts, and maybe a shared one that every token passes through. Qwen gates that one. */
 Node *layer_moe(Graph *graph, Node *x)
 {
-    size_t n_shared = hparam_count(graph, "expert_shared_count", 0, 0, VIEW_MAX_COLUMNS);
+    size_t stored = graph_find(graph, "ffn_up_shexp.weight") != NULL;
+    size_t n_shared = hparam_count(graph, "expert_shared_count", stored, 0, VIEW_MAX_COLUMNS);
     size_t n_ff = hparam_count(graph, "expert_shared_feed_forward_length",
                                n_shared * expert_width(graph), 0, VIEW_MAX_COLUMNS);
     if (n_ff == 0 || !arch_flag(graph, "shared_expert"))

@@ -27,6 +27,8 @@ bool block_has(Graph *graph, const char *condition)
     if (g_str_equal(condition, "experts"))
         return graph_network(graph)->n_expert > 0 &&
                graph->block >= hparam_count(graph, "leading_dense_block_count", 0, 0, UINT32_MAX);
+    if (g_str_equal(condition, "router"))
+        return graph_find(graph, "ffn_gate_inp.weight") != NULL;
     if (g_str_equal(condition, "linear_attention"))
         return graph_attention(graph)->attention == ATTENTION_LINEAR;
     if (g_str_equal(condition, "per_layer_input"))

@@ -21,6 +21,11 @@ static void read_scaling(Graph *graph, Rope *rope)
     rope->yarn = g_strcmp0(type, "yarn") == 0;
     rope->magnitude = hparam_real(graph, "rope.scaling.attn_factor", 1);
     rope->without_growth = gguf_arch_real(metadata, "rope.scaling.yarn_log_multiplier", 0) != 0;
+    if (rope->yarn && rope->factor > 1 && arch_flag(graph, "yarn_log_multiplier_divides")) {
+        float multiplier = hparam_real(graph, "rope.scaling.yarn_log_multiplier", 0);
+        rope->magnitude /= 1 + 0.1F * multiplier * logf(rope->factor);
+        rope->without_growth = false;
+    }
     rope->beta_fast = hparam_real(graph, "rope.scaling.yarn_beta_fast", 32);
     rope->beta_slow = hparam_real(graph, "rope.scaling.yarn_beta_slow", 1);
     size_t context = hparam_count(graph, "context_length", 0, 0, UINT32_MAX);
