@@ -55,8 +55,12 @@ static void find_lifetimes(const Graph *graph, PassKind kind, Buffer *values, Bu
     for (const LinearGroup *group = graph->groups; group < graph->groups + graph->group_count;
          group++) {
         Buffer *input = &values[group->input->index];
-        if (group->ends_sublayer)
-            input->death = MAX(input->death, group->end);
+        Buffer *sum = &values[group->residual_out->index];
+        if (!group->ends_sublayer)
+            continue;
+        input->death = MAX(input->death, group->end);
+        if (group->residual_out->index + 1 < group->end)
+            sum->death = MAX(sum->death, group->end + 1);
     }
 }
 

@@ -64,6 +64,9 @@ void graph_end_sublayer(Graph *graph, size_t begin, const Node *residual, const 
             join_group(graph, first_group, node, GROUP_ROUTED);
     }
     graph->nodes[end - 1]->slot = SLOT_RESIDUAL;
+    const Node *sum = graph->nodes[end - 1];
+    if (change && sum->op == &OP_NORM)
+        sum = sum->inputs[0];
     for (size_t i = first_group; i < graph->group_count; i++) {
         LinearGroup *group = &graph->groups[i];
         for (size_t k = 0; k < group->count; k++)
@@ -71,7 +74,7 @@ void graph_end_sublayer(Graph *graph, size_t begin, const Node *residual, const 
         group->begin = begin;
         group->end = end;
         group->residual_in = residual;
-        group->residual_out = graph->nodes[end - 1];
+        group->residual_out = sum;
         group->ends_sublayer = i + 1 == graph->group_count;
         group->residual_gain = group->count == 1 && group->linears[0] == change ? gain : 0;
     }

@@ -67,8 +67,8 @@ typedef struct {
      *
      * Here begin is 1 and end is 8. The group of q, k and v is at 2, and that of output at 6. */
     size_t position, begin, end;
-    const Node *residual_in, *residual_out;
-    bool ends_sublayer; /* no group follows in the sublayer */
+    const Node *residual_in, *residual_out; /* the second is before any norm that ends it */
+    bool ends_sublayer;                     /* no group follows in the sublayer */
     /* g, if the group is one dense matrix and residual_out = residual_in + g (W input + bias);
      * otherwise 0. */
     float residual_gain;
@@ -141,7 +141,7 @@ Node *graph_add(Graph *graph, Node node, const void *options, size_t options_siz
 /* Makes a node a result of the graph, which later graphs read from a slot. */
 void graph_keep(Graph *graph, Node *node, int slot);
 /* Makes the nodes from `begin` on a sublayer, and groups its linear nodes. Its last node is
- * `residual` + `gain` * `change`, unless `change` is NULL. */
+ * `residual` + `gain` * `change` or a norm of that, unless `change` is NULL. */
 void graph_end_sublayer(Graph *graph, size_t begin, const Node *residual, const Node *change,
                         float gain);
 /* Fills `plans`, once the graph is whole; see buffer_plan.c. */

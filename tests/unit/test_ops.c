@@ -50,6 +50,12 @@ BUILD(capped_window,
 BUILD(chunks_with_sinks,
       op_attention(graph, x[0], x[1], x[2],
                    (AttentionOptions){4, 2, 9, 7, 24, 0.4F, .chunked = true, .sinks = "w"}))
+BUILD(bidirectional,
+      op_attention(graph, x[0], x[1], x[2],
+                   (AttentionOptions){4, 2, 9, 7, .scale = 0.4F, .bidirectional = true}))
+BUILD(symmetric_window,
+      op_attention(graph, x[0], x[1], x[2],
+                   (AttentionOptions){4, 2, 9, 7, 6, 0.4F, .bidirectional = true}))
 BUILD(keys_as_values,
       op_attention(graph, x[0], x[1], NULL, (AttentionOptions){4, 1, 9, 7, .scale = 0.4F}))
 BUILD(mix_streams, op_mix_streams(graph, x[0], x[1], 3))
@@ -113,6 +119,8 @@ static const OpCase cases[] = {
     {CASE(attention), {36, 18, 14}, NO_WEIGHTS},
     {CASE(capped_window), {36, 18, 14}, NO_WEIGHTS},
     {CASE(chunks_with_sinks), {36, 18, 14}, {{"w", {1, {4}}}}},
+    {CASE(bidirectional), {36, 18, 14}, NO_WEIGHTS},
+    {CASE(symmetric_window), {36, 18, 14}, NO_WEIGHTS},
     {CASE(keys_as_values), {36, 9}, NO_WEIGHTS},
     {CASE(mix_streams), {21, 9}, NO_WEIGHTS},
     {CASE(mix_streams), {21, 3}, NO_WEIGHTS},

@@ -1,4 +1,4 @@
-/* Causal scaled dot-product attention, for each head of each sequence:
+/* Scaled dot-product attention, for each head of each sequence:
  *
  *     P = softmax(cap(scale * Q Kᵀ) + mask)        Y = P V
  *
@@ -6,7 +6,8 @@
  *
  *     dV += Pᵀ dY        dQ += dS K        dK += dSᵀ Q
  *
- * The mask hides later keys, those before a window, and those that an indexer did not select.
+ * The mask hides later keys unless attention is bidirectional, those outside a window, and those
+ * that an indexer did not select.
  * A head's sink (Xiao et al. 2023; OpenAI 2025, "gpt-oss") is one more score in every softmax, with
  * no value. It leaves the backward pass as it is, since its own dP is 0.
  *
@@ -77,9 +78,21 @@ static AttentionHead head_of(const OpCall *call, size_t sequence, size_t index)
 
 static size_t first_key_of(const AttentionOptions *options, size_t position)
 {
+    if (options->window && options->bidirectional)
+        return position - MIN(position, options->window / 2);
     if (options->window && options->chunked)
         return position - position % options->window;
     return options->window && position >= options->window ? position + 1 - options->window : 0;
+}
+
+/* One past the last key of a position. */
+static size_t end_key_of(const AttentionHead *head, size_t position)
+{
+    const AttentionOptions *options = head->options;
+    size_t length = head->call->n_past + head->call->length;
+    if (!options->bidirectional)
+        return position + 1;
+    return options->window ? MIN(position + options->window / 2 + 1, length) : length;
 }
 
 static AttentionTile tile_at(const AttentionHead *head, size_t first_query)
@@ -87,7 +100,8 @@ static AttentionTile tile_at(const AttentionHead *head, size_t first_query)
     size_t queries = MIN(TILE_QUERIES, head->call->length - first_query);
     size_t position = head->call->n_past + first_query;
     size_t first_key = first_key_of(head->options, position);
-    return (AttentionTile){first_query, queries, first_key, position + queries - first_key};
+    return (AttentionTile){first_query, queries, first_key,
+                           end_key_of(head, position + queries - 1) - first_key};
 }
 
 static Operand from_row(Operand matrix, size_t row, bool transposed)
@@ -147,7 +161,7 @@ static bool find_probabilities(const AttentionHead *head, AttentionTile tile, fl
         float *row = p + i * tile.keys;
         size_t position = head->call->n_past + tile.first_query + i;
         size_t begin = first_key_of(head->options, position) - tile.first_key;
-        size_t end = position + 1 - tile.first_key;
+        size_t end = end_key_of(head, position) - tile.first_key;
         mask_unselected(head, tile.first_query + i, tile.first_key, row);
         softmax_with_sink(head, row + begin, end - begin, cap);
         floats_zero(row, begin);
@@ -297,10 +311,12 @@ static bool attention_backward(const OpCall *call, GError **error)
                           (void *)call, error);
 }
 
-/* On average a token attends to half of its sequence. */
+/* On average a causal token attends to half of its sequence. */
 static uint64_t attention_cost(const Node *node, size_t length)
 {
-    return (uint64_t)(node->inputs[0]->width + node->width) * length / 2;
+    const AttentionOptions *options = node->options;
+    return (uint64_t)(node->inputs[0]->width + node->width) * length /
+           (options->bidirectional ? 1 : 2);
 }
 
 static const Node *attention_source(const Node *node, uint32_t *column)

@@ -81,11 +81,13 @@ typedef struct {
      * tokens each, and to the tokens after the last whole pool. It cannot go with a cap. */
     const Node *selection;
     size_t pool;
-    bool chunked;      /* windows do not slide, but start at the multiples of their length */
+    bool chunked; /* windows do not slide, but start at the multiples of their length */
+    /* Later tokens are attended to as well, and a window reaches half its length to each side. */
+    bool bidirectional;
     const char *sinks; /* NULL, or the whole name of a tensor [n_head] */
 } AttentionOptions;
 
-/* Causal attention.  q: [n_head, key_dim], k: [n_head_kv, key_dim], v: [n_head_kv, value_dim].
+/* q: [n_head, key_dim], k: [n_head_kv, key_dim], v: [n_head_kv, value_dim].
  * If `v` is NULL, the first value_dim columns of each key are its value. */
 Node *op_attention(Graph *graph, Node *q, Node *k, Node *v, AttentionOptions options);
 
