@@ -279,10 +279,14 @@ libengine_a_SOURCES += \
 	src/nn/matmul.c src/nn/matmul.h \
 	src/nn/network.c src/nn/network.h \
 	src/nn/ops/attention.c \
+	src/nn/ops/compressed_attention.c \
+	src/nn/ops/compression.h \
 	src/nn/ops/indexer.c \
 	src/nn/ops/linear.c \
+	src/nn/ops/ngrams.c src/nn/ops/ngrams.h \
 	src/nn/ops/op.h \
 	src/nn/ops/ops.h \
+	src/nn/ops/pool.c \
 	src/nn/ops/recurrent.c \
 	src/nn/ops/rope.c src/nn/ops/rope.h \
 	src/nn/ops/router.c \

@@ -310,6 +310,12 @@ static bool run_blocks(const TensorEncoding *encoding, Slice slice, Scratch *scr
     } else if (!scratch_read(scratch, view, slice, error)) {
         return false;
     }
+    /* The only integers that are not copied are indices, narrowed to I32. */
+    if (type->kind == TYPE_KIND_OTHER) {
+        for (size_t i = 0; i < count; i++)
+            ((int32_t *)scratch->blocks)[i] = (int32_t)scratch->weights[i];
+        return true;
+    }
     if (!check_range(encoding, scratch->weights, count, copied, error) ||
         (!copied && !encode_blocks(encoding, slice, scratch, error)) ||
         !small_lora_correct_blocks(encoding, slice, scratch, error))

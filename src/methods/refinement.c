@@ -25,7 +25,7 @@ MatrixLocation refinement_locate(const Refinement *refinement, const Node *linea
     if (!linear->router)
         return (MatrixLocation){refinement_tensor(refinement, weight), 0};
     const ExportTensor *own = export_find_expert(refinement->by_source, weight, expert);
-    bool stacked = own && own->view->shape.rank == 3;
+    bool stacked = own && (own->view->shape.rank == 3 || own->view->rows > linear->width);
     return (MatrixLocation){index_of(refinement, own), stacked ? expert * linear->width : 0};
 }
 

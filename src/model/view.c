@@ -38,6 +38,35 @@ bool view_read_stored(const View *view, uint64_t first_row, size_t rows, void *b
                       error);
 }
 
+bool type_is_index(const Type *type)
+{
+    return g_str_equal(type->name, "I32") || g_str_equal(type->name, "I64");
+}
+
+bool view_read_indices(const View *view, uint64_t first_row, size_t rows, int64_t *indices,
+                       GError **error)
+{
+    if (view->type->block_bytes == sizeof *indices)
+        return view_read_stored(view, first_row, rows, indices, error);
+    g_autofree int32_t *narrow = g_new(int32_t, rows * view->columns);
+    if (!view_read_stored(view, first_row, rows, narrow, error))
+        return false;
+    for (size_t i = 0; i < rows * view->columns; i++)
+        indices[i] = narrow[i];
+    return true;
+}
+
+static bool read_indices_as_floats(const View *view, uint64_t first_row, size_t rows, float *values,
+                                   GError **error)
+{
+    g_autofree int64_t *indices = g_new(int64_t, rows * view->columns);
+    if (!view_read_indices(view, first_row, rows, indices, error))
+        return false;
+    for (size_t i = 0; i < rows * view->columns; i++)
+        values[i] = (float)indices[i];
+    return true;
+}
+
 static bool read_and_decode(const View *view, uint64_t first_row, size_t rows, float *weights,
                             GError **error)
 {
@@ -66,7 +95,9 @@ static bool read_and_decode(const View *view, uint64_t first_row, size_t rows, f
 View *view_new_stored(const Input *input, const StoredTensor *stored)
 {
     View *view = g_new(View, 1);
-    view_init(view, read_and_decode, &stored->shape, stored->type);
+    bool indexes = stored->type->kind == TYPE_KIND_OTHER && type_is_index(stored->type);
+    view_init(view, indexes ? read_indices_as_floats : read_and_decode, &stored->shape,
+              stored->type);
     view->input = input;
     view->offset = stored->offset;
     return view;

@@ -48,6 +48,12 @@ static inline bool view_read(const View *view, uint64_t first_row, size_t rows, 
 /* The bytes that the view's weights take in the source, with a quantized layer's scales. */
 uint64_t view_stored_bytes(const View *view);
 
+/* Whether a type is I32 or I64, whose views read as floats: exactly, up to 2^24. */
+bool type_is_index(const Type *type);
+/* The exact values of some rows, for a view of such a type that has an input. */
+bool view_read_indices(const View *view, uint64_t first_row, size_t rows, int64_t *indices,
+                       GError **error);
+
 /* The stored bytes of some rows, for a view that has an input. */
 bool view_read_stored(const View *view, uint64_t first_row, size_t rows, void *bytes,
                       GError **error);

@@ -1,5 +1,6 @@
 #include "nn/pass.h"
 
+#include "nn/ops/ngrams.h"
 #include "nn/ops/op.h"
 
 bool block_read(Block *block, const Graph *graph, const Runtime *runtime, GError **error)
@@ -87,8 +88,8 @@ Pass *pass_new(const Network *network, PassKind kind, size_t sequences, size_t l
 bool pass_keep_caches(Pass *pass, size_t max_length, GError **error)
 {
     pass->caches = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    for (size_t block = 0; block < pass->network->block_count; block++) {
-        const Graph *graph = &pass->network->blocks[block];
+    for (size_t place = 0; place <= pass->network->block_count; place++) {
+        const Graph *graph = place ? &pass->network->blocks[place - 1] : &pass->network->embedding;
         for (size_t i = 0; i < graph->node_count; i++) {
             size_t floats = cache_floats(&graph->nodes[i]->cache, max_length);
             if (floats == 0 || graph->nodes[i]->cache.owner)
@@ -374,6 +375,12 @@ static bool show_gradient(const Pass *pass, const OpCall *call, const GradientOb
     if (!node_is_lookup(node) || !observer->see_lookup)
         return true;
     shown.indices = node_is_token_lookup(node) ? pass->tokens : pass->positions;
+    g_autofree uint32_t *hashed = NULL;
+    if (node_is_ngram_lookup(node)) {
+        hashed = ngram_rows(node, pass->tokens, pass->sequences, pass->length);
+        shown.indices = hashed;
+        shown.rows *= node->width / call->weights->columns;
+    }
     return observer->see_lookup(observer->context, &shown, error);
 }
 

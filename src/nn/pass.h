@@ -52,10 +52,11 @@ typedef struct {
     const LinearGroup *group; /* NULL for a lookup */
     size_t first_token;       /* of the batch, among all sequences */
     size_t rows;
-    const float *inputs;     /* X: [rows, group->input->width]; NULL for a lookup */
-    const float *gradients;  /* dY: [rows, node->width] */
-    const Routing *routing;  /* NULL unless the group is GROUP_ROUTED */
-    const uint32_t *indices; /* for a lookup: the row that each token took */
+    const float *inputs;    /* X: [rows, group->input->width]; NULL for a lookup */
+    const float *gradients; /* dY: [rows, node->width], but see `indices` */
+    const Routing *routing; /* NULL unless the group is GROUP_ROUTED */
+    const uint32_t
+        *indices; /* for a lookup: the table's row for each row of dY, which is as wide */
 } OutputGradients;
 
 /* Calls come in order on the caller's thread, and may not change weights. Each may be NULL. */

@@ -1,5 +1,7 @@
 /* Each operation's backward pass against finite differences, in every instruction set. */
 #include "nn/loader.h"
+#include "nn/ops/compression.h"
+#include "nn/ops/ngrams.h"
 #include "nn/ops/ops.h"
 #include "nn/ops/streams.h"
 #include "nn/pass.h"
@@ -60,6 +62,13 @@ BUILD(keys_as_values,
       op_attention(graph, x[0], x[1], NULL, (AttentionOptions){4, 1, 9, 7, .scale = 0.4F}))
 BUILD(mix_streams, op_mix_streams(graph, x[0], x[1], 3))
 BUILD(stream_weights, op_stream_weights(graph, "w", x[0], (StreamWeightsOptions){3, 2, 0.05F}))
+BUILD(mean_pool, op_pool(graph, x[0], NULL, NULL, (PoolOptions){.pool = 3}))
+BUILD(overlapping_pool, op_pool(graph, x[0], x[1], "w", (PoolOptions){3, true}))
+BUILD(compressed_attention,
+      op_compressed_attention(graph, x[0], x[1], x[2], NULL,
+                              (CompressedAttentionOptions){4, 5, 3, 0.4F, "w"}))
+BUILD(agreement, op_agreement(graph, op_softplus(graph, x[0]), op_softplus(graph, x[1]), 2))
+BUILD(dilated_convolution, op_dilated_convolution(graph, "w", x[0], 3, 2))
 BUILD(convolution, op_convolution(graph, "w", x[0], 3))
 BUILD(delta_rule, op_delta_rule(graph, x[0], op_scale(graph, x[1], 0.3F), x[2],
                                 op_scale(graph, op_softplus(graph, x[3]), -0.2F),
@@ -73,6 +82,8 @@ static Node *mixture(Graph *graph, Node **x, RouteOptions options)
 
 BUILD(softmax_router,
       mixture(graph, x, (RouteOptions){2, .normalized = true, .scale = 1, .expert_scales = "v"}))
+BUILD(root_softplus_router,
+      mixture(graph, x, (RouteOptions){2, .normalized = true, .scale = 1, .root_softplus = true}))
 BUILD(plain_router, mixture(graph, x, (RouteOptions){2, .scale = 2}))
 BUILD(input_weighing_router,
       mixture(graph, x, (RouteOptions){2, true, .scale = 1, .weighs_inputs = true}))
@@ -95,6 +106,7 @@ static const OpCase cases[] = {
     {CASE(linear), {22}, {{"w.weight", {2, {7, 22}}}, {"w.bias", {1, {7}}}}},
     {CASE(router_linear), {22}, {{"w.weight", {2, {7, 22}}}}},
     {CASE(head_linear), {21}, {{"w.weight", {3, {3, 5, 7}}}}},
+    {CASE(head_linear), {21}, {{"w.weight", {2, {15, 7}}}}},
     {CASE(rms_norm), {22}, {{"w.weight", {1, {11}}}}},
     {CASE(layer_norm), {22}, {{"w.weight", {1, {22}}}, {"w.bias", {1, {22}}}}},
     {CASE(swiglu), {22, 22}, NO_WEIGHTS},
@@ -126,9 +138,15 @@ static const OpCase cases[] = {
     {CASE(mix_streams), {21, 3}, NO_WEIGHTS},
     {CASE(stream_weights), {15}, {{"w_scale.weight", {1, {3}}}, {"w_base.weight", {1, {15}}}}},
     {CASE(stream_weights), {3}, {{"w_scale.weight", {1, {1}}}, {"w_base.weight", {1, {3}}}}},
+    {CASE(mean_pool), {22}, NO_WEIGHTS},
+    {CASE(overlapping_pool), {22, 22}, {{"w", {2, {3, 22}}}}},
+    {CASE(compressed_attention), {36, 9, 9}, {{"w", {1, {4}}}}},
+    {CASE(agreement), {22, 22}, NO_WEIGHTS},
+    {CASE(dilated_convolution), {22}, {{"w", {2, {22, 3}}}}},
     {CASE(convolution), {22}, {{"w", {2, {22, 3}}}}},
     {CASE(delta_rule), {38, 38, 76, 4, 4}, NO_WEIGHTS},
     {CASE(softmax_router), {22, 3}, {{"w.weight", {3, {3, 5, 22}}}, {"v", {1, {3}}}}},
+    {CASE(root_softplus_router), {22, 3}, {{"w.weight", {3, {3, 5, 22}}}}},
     {CASE(plain_router), {22, 3}, {{"w.weight", {3, {3, 5, 22}}}}},
     {CASE(input_weighing_router),
      {22, 3},

@@ -93,7 +93,7 @@ static bool cost_of_rows(CostTerm *term, TensorEncoding encoding, Scratch *scrat
     rows.view = view;
     rows.matrix = NULL;
     g_autofree View *expert_importance = NULL;
-    if (sample->importance && sample->tensor->view->shape.rank == 3) {
+    if (sample->expert_rows > 0) {
         expert_importance = view_new_vector(sample->importance, sample->columns);
         rows.importance = expert_importance;
     }
@@ -150,6 +150,8 @@ static void set_importance(Export *export, ExportTensor *tensor, const FisherDia
 {
     const Shape *shape = &tensor->view->shape;
     size_t columns = first->columns, matrices = shape->rank >= 3 ? shape->dims[0] : 1;
+    if (shape->rank == 2 && first->expert_rows > 0)
+        matrices = shape->dims[0] / first->expert_rows;
     g_autofree float *all = g_malloc_n(matrices * columns, sizeof *all);
     for (size_t i = 0; i < matrices; i++)
         memcpy(all + i * columns, first[i].importance, columns * sizeof *all);

@@ -5,12 +5,13 @@
 #include "nn/kernels/row_kernels.h"
 #include "nn/loss.h"
 #include "nn/matmul.h"
+#include "nn/ops/ngrams.h"
 
 #include <math.h>
 #include <string.h>
 
 /* A block's matrix gives one row in so many, within limits. The vocabulary's rows differ more. */
-enum { ROW_STRIDE = 8, MIN_ROWS = 64, MAX_ROWS = 256, VOCABULARY_ROWS = 1024 };
+enum { ROW_STRIDE = 8, MIN_ROWS = 64, MAX_ROWS = 256, VOCABULARY_ROWS = 1024, NGRAM_ROWS = 4096 };
 /* A stack's rows are shared among its experts. */
 enum { STACK_ROWS = 512, MIN_EXPERT_ROWS = 4 };
 /* The part of a sample that is spread evenly, since shares are only a guess. */
@@ -43,14 +44,19 @@ static void start_sample(FisherDiagonal *sample, size_t columns, size_t rows, co
     sample->curvature = g_new0(float, sample->count *columns);
 }
 
-bool fisher_sample(FisherDiagonal *sample, const View *view, const double *shares, size_t max_rows,
-                   GError **error)
+static bool read_sample(const FisherDiagonal *sample, const View *view, GError **error)
 {
-    start_sample(sample, view->columns, view->rows, shares, max_rows);
     for (size_t i = 0; i < sample->count; i++)
         if (!view_read(view, sample->rows[i], 1, sample->weights + i * view->columns, error))
             return false;
     return true;
+}
+
+bool fisher_sample(FisherDiagonal *sample, const View *view, const double *shares, size_t max_rows,
+                   GError **error)
+{
+    start_sample(sample, view->columns, view->rows, shares, max_rows);
+    return read_sample(sample, view, error);
 }
 
 void fisher_clear(FisherDiagonal *sample)
@@ -209,14 +215,15 @@ static bool add_expert(void *context, size_t expert, unsigned worker G_GNUC_UNUS
     const OutputGradients *observed = pass->observed;
     const Weights *stack = block_weights(observed->block, observed->node);
     FisherDiagonal *sample = &pass->stack->samples[expert];
-    size_t columns = stack->columns;
+    size_t columns = stack->columns, height = observed->node->width;
     if (!sample->tensor) {
-        g_autofree View *view = view_new_expert(stack->view, expert);
+        g_autofree View *view = view_new_row_groups(stack->view, 1, expert * height, height);
         if (!fisher_sample(sample, view, NULL,
                            MAX(STACK_ROWS / pass->stack->count, MIN_EXPERT_ROWS), error))
             return false;
         sample->tensor = stack->tensor;
         sample->expert = expert;
+        sample->expert_rows = height;
         sample->importance = g_new0(float, columns);
     }
 
@@ -228,8 +235,7 @@ static bool add_expert(void *context, size_t expert, unsigned worker G_GNUC_UNUS
             const float *x = observed->inputs + row * columns;
             for (size_t i = 0; i < sample->count; i++)
                 row_kernels()->add(dw + i * columns, x,
-                                   observed->gradients[row * stack->rows + sample->rows[i]],
-                                   columns);
+                                   observed->gradients[row * height + sample->rows[i]], columns);
             row_kernels()->add_squares(sample->importance, x, columns);
         }
         row_kernels()->add_squares(sample->curvature, dw, sample->count * columns);
@@ -313,6 +319,37 @@ static bool start_table(const FisherPass *pass, const Node *node, const ExportTe
     return done;
 }
 
+static int compare_rows(const void *left, const void *right)
+{
+    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* The text reaches few of the rows of a table of n-grams, and only those are sampled, since no
+ * other has a gradient. */
+static bool start_ngram_table(const FisherPass *pass, const Node *node, GError **error)
+{
+    const Sequences *sequences = pass->sequences;
+    const View *view = node->parameter.weight->view;
+    size_t uses = sequences->count * sequences->length * (node->width / view->columns),
+           distinct = 0;
+    g_autofree uint32_t *rows =
+        ngram_rows(node, sequences->tokens, sequences->count, sequences->length);
+    g_autofree double *counts = g_new0(double, uses);
+    qsort(rows, uses, sizeof *rows, compare_rows);
+    for (size_t i = 0; i < uses; i++) {
+        if (distinct == 0 || rows[i] != rows[distinct - 1])
+            rows[distinct++] = rows[i];
+        counts[distinct - 1]++;
+    }
+    FisherDiagonal *sample = add_node(pass, node, 1)->samples;
+    start_sample(sample, view->columns, distinct, counts, NGRAM_ROWS);
+    sample->tensor = node->parameter.weight;
+    for (size_t i = 0; i < sample->count; i++)
+        sample->rows[i] = rows[sample->rows[i]];
+    return read_sample(sample, view, error);
+}
+
 /* In the embeddings and the output layer, the rows of frequent tokens carry most of the cost. */
 static bool start_tables(const FisherPass *pass, const Network *network, GError **error)
 {
@@ -324,9 +361,13 @@ static bool start_tables(const FisherPass *pass, const Network *network, GError 
     for (size_t i = 0; i < network->embedding.node_count; i++) {
         const Node *node = network->embedding.nodes[i];
         size_t max_rows = node->width > network->n_embd ? MAX_ROWS : VOCABULARY_ROWS;
-        if (node_is_lookup(node) &&
-            !start_table(pass, node, node->parameter.weight,
-                         node_is_token_lookup(node) ? counts : NULL, max_rows, error))
+        bool started = true;
+        if (node_is_ngram_lookup(node))
+            started = start_ngram_table(pass, node, error);
+        else if (node_is_lookup(node))
+            started = start_table(pass, node, node->parameter.weight,
+                                  node_is_token_lookup(node) ? counts : NULL, max_rows, error);
+        if (!started)
             return false;
     }
     return start_table(pass, NULL, network->output.weight, counts, VOCABULARY_ROWS, error);

@@ -14,7 +14,8 @@
  * sum over their weights of curvature * error². */
 typedef struct {
     const ExportTensor *tensor;
-    size_t expert; /* in a stack of experts, a sample is of one, and counts its rows from 0 */
+    size_t expert;      /* in a stack of experts, a sample is of one, and counts its rows from 0 */
+    size_t expert_rows; /* of that expert; 0 outside a stack */
     size_t count, columns;
     uint64_t *rows;             /* in rising order */
     float *multiplicity;        /* of each row: 1 / the probability that it is picked */

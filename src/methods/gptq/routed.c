@@ -118,8 +118,9 @@ static const View *quantized_stack(const GptqQuantizer *quantizer, const Node *l
         if (precomputed_codes_exist(refinement, tensor))
             view = keep(views, view_new_round_trip(quantizer->encoder, tensor,
                                                    refinement_storage(refinement, tensor)->type));
-        matrices[expert] =
-            view->shape.rank == 3 ? keep(views, view_new_expert(view, expert)) : view;
+        if (view->rows > linear->width)
+            view = keep(views, view_new_row_groups(view, 1, expert * linear->width, linear->width));
+        matrices[expert] = view;
     }
     return keep(views, view_new_stack(matrices, count));
 }

@@ -1,6 +1,7 @@
 /* The operations that take a whole matrix of weights: embedding lookups and matrix products. */
 #include "base/integers.h"
 #include "nn/matmul.h"
+#include "nn/ops/ngrams.h"
 #include "nn/ops/op.h"
 
 const Op OP_INPUT = {0};
@@ -29,12 +30,12 @@ static const Op OP_LOOKUP = {.forward = lookup_forward, .reads_weights_lazily = 
 
 bool node_is_lookup(const Node *node)
 {
-    return node->op == &OP_LOOKUP;
+    return node->op == &OP_LOOKUP || node_is_ngram_lookup(node);
 }
 
 bool node_is_token_lookup(const Node *node)
 {
-    return node_is_lookup(node) && *(const bool *)node->options;
+    return node->op == &OP_LOOKUP && *(const bool *)node->options;
 }
 
 static Node *lookup(Graph *graph, const char *name, size_t rows, size_t width, bool by_token)
@@ -111,7 +112,7 @@ static bool multiply_slab(void *context, size_t task, unsigned worker, GError **
 {
     const ExpertProduct *all = context;
     const OpCall *call = all->call;
-    size_t height = call->weights->rows, columns = call->weights->columns;
+    size_t height = call->node->width, columns = call->weights->columns;
     size_t expert = task / all->slabs, first_row = task % all->slabs * all->slab_rows;
     size_t rows = MIN(all->slab_rows, height - first_row);
     const uint64_t *starts = call->routing->starts;
@@ -167,9 +168,9 @@ static bool expert_linear(const OpCall *call, GError **error)
     const Weights *stack = call->weights;
     const Runtime *runtime = call->runtime;
     size_t slab_rows =
-        MIN(stack->rows, round_up(divide_up(SLAB_WEIGHTS, stack->columns), SLAB_ROWS_STEP));
+        MIN(call->node->width, round_up(divide_up(SLAB_WEIGHTS, stack->columns), SLAB_ROWS_STEP));
     g_autofree float **scratch = g_new0(float *, runtime->threads);
-    ExpertProduct all = {call, slab_rows, divide_up(stack->rows, slab_rows), scratch};
+    ExpertProduct all = {call, slab_rows, divide_up(call->node->width, slab_rows), scratch};
     size_t n_expert = call->routing->n_expert;
     bool done = call->dy
                     ? runtime_spread(runtime, n_expert, multiply_expert, &all, error)
@@ -187,8 +188,13 @@ const Op OP_EXPERT_LINEAR = {.forward = expert_linear,
 Node *op_expert_linear(Graph *graph, const char *name, Node *x, size_t rows)
 {
     Node node = {&OP_EXPERT_LINEAR, .inputs = {x}, rows};
-    node.parameter.weight = graph_claim(graph, text_short("%s.weight", name).text,
-                                        (Shape){3, {x->router->n_expert, rows, x->width}});
+    ShortText weight = text_short("%s.weight", name);
+    Shape shape = {3, {x->router->n_expert, rows, x->width}};
+    /* A block-diagonal matrix is stored as its blocks, one under another. */
+    const ExportTensor *stored = graph_find(graph, weight.text);
+    if (stored && stored->view->shape.rank == 2)
+        shape = (Shape){2, {x->router->n_expert * rows, x->width}};
+    node.parameter.weight = graph_claim(graph, weight.text, shape);
     ShortText bias = text_short("%s.bias", name);
     if (graph_find(graph, bias.text))
         node.parameter.bias =

@@ -76,6 +76,12 @@ static inline const Node *op_first_input(const Node *node, uint32_t *column G_GN
     return node->inputs[0];
 }
 
+/* log(1 + exp(x)), in a form that cannot overflow. */
+static inline float softplus(float x)
+{
+    return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
+}
+
 /* The two may be the same. */
 static inline void floats_copy(float *to, const float *from, size_t count)
 {

@@ -19,7 +19,8 @@ Node *op_linear(Graph *graph, const char *name, Node *x, size_t rows);
 Node *op_router_linear(Graph *graph, const char *name, Node *x, size_t rows);
 /* W[e] x + bias[e], for routed rows and their expert e.  W: [n_expert, rows, x->width] */
 Node *op_expert_linear(Graph *graph, const char *name, Node *x, size_t rows);
-/* W[h] x[h], for each head h.  x: [n_head, columns], W: [n_head, rows, columns] */
+/* W[h] x[h], for each head h.  x: [n_head, columns], W: [n_head, rows, columns], or the same
+ * rows as one matrix */
 Node *op_head_linear(Graph *graph, const char *name, Node *x, size_t n_head, size_t rows);
 
 typedef struct {
@@ -93,6 +94,9 @@ Node *op_attention(Graph *graph, Node *q, Node *k, Node *v, AttentionOptions opt
 
 /* A causal convolution of each column over `kernel` tokens.  W: [x->width, kernel] */
 Node *op_convolution(Graph *graph, const char *name, Node *x, size_t kernel);
+/* The same over tokens that lie `dilation` apart. */
+Node *op_dilated_convolution(Graph *graph, const char *name, Node *x, size_t kernel,
+                             size_t dilation);
 
 typedef struct {
     size_t n_head, n_head_k, head_dim;
@@ -112,7 +116,11 @@ typedef struct {
     /* Whole names of tensors [n_expert], which the model need not have. Either may be NULL. */
     const char *bias;          /* added to the probabilities for choosing only */
     const char *expert_scales; /* multiply the weights */
-    bool weighs_inputs;        /* the weights multiply the experts' inputs, and not their outputs */
+    bool root_softplus;        /* gives the probabilities, in place of either */
+    /* NULL, or the whole name of a table [n_vocab, n_used] of each token's experts. The logits then
+     * only weigh them, and there are no expert_scales. */
+    const char *table;
+    bool weighs_inputs; /* the weights multiply the experts' inputs, and not their outputs */
 } RouteOptions;
 
 /* Chooses each token's experts from their logits. Its value is their weights: [n_used]. */

@@ -2,12 +2,15 @@
 #include "nn/kernels/delta_kernels.h"
 #include "nn/ops/op.h"
 
-/* A causal depthwise convolution: y[t] = sum over d < kernel of W[:, kernel - 1 - d] * x[t - d].
- * The cache holds the last kernel - 1 rows of x, the oldest first. */
+/* A causal depthwise convolution:
+ *
+ *     y[t] = sum over d < kernel of W[:, kernel - 1 - d] * x[t - d * dilation]
+ *
+ * The cache holds the last (kernel - 1) * dilation rows of x, the oldest first. */
 
 typedef struct {
     const OpCall *call;
-    size_t kernel, width;
+    size_t kernel, dilation, width;
     float *by_distance; /* [kernel, width]: the weights for each d */
 } Convolution;
 
@@ -17,9 +20,11 @@ static void convolve_row(const void *context, size_t row)
     const OpCall *call = conv->call;
     size_t width = conv->width, t = row % call->length, state = call->node->cache.state;
     floats_zero(call->y + row * width, width);
-    for (size_t d = 0; d < conv->kernel && d <= call->n_past + t; d++) {
-        const float *x = d <= t ? call->x[0] + (row - d) * width
-                                : call->cache + (row / call->length + 1) * state - (d - t) * width;
+    for (size_t d = 0; d < conv->kernel && d * conv->dilation <= call->n_past + t; d++) {
+        size_t back = d * conv->dilation;
+        const float *x = back <= t
+                             ? call->x[0] + (row - back) * width
+                             : call->cache + (row / call->length + 1) * state - (back - t) * width;
         row_kernels()->add_products(call->y + row * width, x, conv->by_distance + d * width, width);
     }
 }
@@ -29,8 +34,10 @@ static void convolve_row_back(const void *context, size_t row)
     const Convolution *conv = context;
     const OpCall *call = conv->call;
     size_t width = conv->width;
-    for (size_t d = 0; d < conv->kernel && row % call->length + d < call->length; d++)
-        row_kernels()->add_products(call->dx[0] + row * width, call->dy + (row + d) * width,
+    for (size_t d = 0; d < conv->kernel && row % call->length + d * conv->dilation < call->length;
+         d++)
+        row_kernels()->add_products(call->dx[0] + row * width,
+                                    call->dy + (row + d * conv->dilation) * width,
                                     conv->by_distance + d * width, width);
 }
 
@@ -41,8 +48,9 @@ static bool convolve(const OpCall *call, RowTask *task, GError **error)
     for (size_t d = 0; d < kernel; d++)
         for (size_t i = 0; i < width; i++)
             by_distance[d * width + i] = call->weights->values[(i + 1) * kernel - 1 - d];
+    size_t dilation = *(const size_t *)call->node->options;
     return runtime_each_row(call->runtime, call->rows, task,
-                            &(Convolution){call, kernel, width, by_distance}, error);
+                            &(Convolution){call, kernel, dilation, width, by_distance}, error);
 }
 
 static bool convolution_forward(const OpCall *call, GError **error)
@@ -66,14 +74,20 @@ static bool convolution_backward(const OpCall *call, GError **error)
 
 Node *op_convolution(Graph *graph, const char *name, Node *x, size_t kernel)
 {
+    return op_dilated_convolution(graph, name, x, kernel, 1);
+}
+
+Node *op_dilated_convolution(Graph *graph, const char *name, Node *x, size_t kernel,
+                             size_t dilation)
+{
     static const Op op = {.forward = convolution_forward, .backward = convolution_backward};
-    Node node = {&op, .inputs = {x}, x->width, .cache.state = (kernel - 1) * x->width};
+    Node node = {&op, .inputs = {x}, x->width, .cache.state = (kernel - 1) * dilation * x->width};
     /* Some architectures keep the dimensions of 1 that PyTorch's convolutions have. */
     const ExportTensor *stored = graph_find(graph, name);
     bool fits = stored && stored->view->rows == x->width && stored->view->columns == kernel;
     node.parameter.weight =
         graph_claim(graph, name, fits ? stored->view->shape : (Shape){2, {x->width, kernel}});
-    return graph_add(graph, node, NULL, 0);
+    return graph_add(graph, node, &dilation, sizeof dilation);
 }
 
 /* The gated delta rule; kernels/delta_kernels.h has its equations. The kernels take one head of one

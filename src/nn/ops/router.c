@@ -1,7 +1,7 @@
 /* Routing: choosing each token's experts, and moving rows to those and back; see routing.h.
  *
- *     p         = softmax(logits), or sigmoid(logits)
- *     chosen    = the n_used experts with the greatest p + bias
+ *     p         = softmax(logits), sigmoid(logits) or sqrt(softplus(logits))
+ *     chosen    = the n_used experts with the greatest p + bias, or those in a table by token
  *     weight[e] = scale * expert_scale[e] * p[e] / (the sum of the chosen p, if normalized)
  *
  * With groups (DeepSeek-AI 2024, "DeepSeek-V3"), the choice is among the n_group_used groups whose
@@ -15,7 +15,9 @@ static void find_probabilities(const Node *node, const float *logits, float *p)
 {
     const RouteOptions *options = node->options;
     floats_copy(p, logits, node->n_expert);
-    if (!options->sigmoid)
+    for (size_t e = 0; options->root_softplus && e < node->n_expert; e++)
+        p[e] = sqrtf(softplus(logits[e]));
+    if (!options->sigmoid && !options->root_softplus)
         row_kernels()->softmax(p, node->n_expert, 1, 0);
     for (size_t e = 0; options->sigmoid && e < node->n_expert; e++)
         p[e] = sigmoid(logits[e]);
@@ -63,9 +65,9 @@ static float divisor_of(const Node *node, const float *p, const uint32_t *chosen
 
 static float scale_of(const OpCall *call, size_t expert)
 {
-    const float *expert_scales = call->weights->values;
-    return ((const RouteOptions *)call->node->options)->scale *
-           (expert_scales ? expert_scales[expert] : 1);
+    const RouteOptions *options = call->node->options;
+    const float *expert_scales = options->table ? NULL : call->weights->values;
+    return options->scale * (expert_scales ? expert_scales[expert] : 1);
 }
 
 typedef struct {
@@ -89,7 +91,8 @@ static void choose_experts(const void *context, size_t token)
         mask_worse_groups(options, n_expert, scores);
 
     uint32_t *chosen = choice->chosen + token * n_used;
-    top_k(scores, n_expert, n_used, chosen);
+    if (!options->table)
+        top_k(scores, n_expert, n_used, chosen);
     float divisor = divisor_of(call->node, p, chosen);
     for (size_t i = 0; i < n_used; i++)
         call->y[token * n_used + i] = scale_of(call, chosen[i]) * p[chosen[i]] / divisor;
@@ -103,9 +106,28 @@ static void sort_rows(const OpCall *call, const uint32_t *chosen)
     routing_sort(call->routing, call->rows, chosen, call->y);
 }
 
+static bool look_up_experts(const OpCall *call, uint32_t *chosen, GError **error)
+{
+    size_t n_used = call->node->width;
+    for (size_t i = 0; i < call->rows * n_used; i++) {
+        float expert = call->weights->values[call->tokens[i / n_used] * n_used + i % n_used];
+        if (!(expert >= 0 && expert < (float)call->node->n_expert))
+            return status_fail(error,
+                               "%s names the expert %g, and a block has %zu; download or convert "
+                               "the model again",
+                               call->weights->tensor->source_name, (double)expert,
+                               call->node->n_expert);
+        chosen[i] = (uint32_t)expert;
+    }
+    return true;
+}
+
 static bool route_forward(const OpCall *call, GError **error)
 {
+    const RouteOptions *options = call->node->options;
     g_autofree uint32_t *chosen = g_new0(uint32_t, call->rows * call->node->width);
+    if (options->table && !look_up_experts(call, chosen, error))
+        return false;
     if (!runtime_each_row(call->runtime, call->rows, choose_experts, &(ExpertChoice){call, chosen},
                           error))
         return false;
@@ -128,13 +150,16 @@ static void route_backward_row(const void *context, size_t token)
 
     float divisor = divisor_of(call->node, p, chosen), through_divisor = 0;
     for (size_t i = 0; i < n_used; i++) {
-        dp[chosen[i]] = call->dy[token * n_used + i] * scale_of(call, chosen[i]) / divisor;
-        through_divisor += dp[chosen[i]] * p[chosen[i]] / divisor;
+        float direct = call->dy[token * n_used + i] * scale_of(call, chosen[i]) / divisor;
+        dp[chosen[i]] += direct;
+        through_divisor += direct * p[chosen[i]] / divisor;
     }
     for (size_t i = 0; options->normalized && i < n_used; i++)
         dp[chosen[i]] -= through_divisor;
 
-    if (!options->sigmoid)
+    for (size_t e = 0; options->root_softplus && e < n_expert; e++)
+        dp[e] *= p[e] > 0 ? sigmoid(call->x[0][token * n_expert + e]) / (2 * p[e]) : 0;
+    if (!options->sigmoid && !options->root_softplus)
         row_kernels()->softmax_back(p, n_expert, 1, dp);
     for (size_t e = 0; options->sigmoid && e < n_expert; e++)
         dp[e] *= p[e] * (1 - p[e]);
@@ -157,7 +182,10 @@ Node *op_route(Graph *graph, Node *logits, RouteOptions options)
         graph_complain(graph, "%zu of %zu experts cannot be chosen from %zu of %zu groups",
                        options.n_used, n_expert, options.n_group_used, options.n_group);
     Node node = {&op, .inputs = {logits}, options.n_used, .n_expert = n_expert};
-    if (options.expert_scales && graph_find(graph, options.expert_scales))
+    if (options.table)
+        node.parameter.weight = graph_claim(
+            graph, options.table, (Shape){2, {graph_network(graph)->n_vocab, options.n_used}});
+    else if (options.expert_scales && graph_find(graph, options.expert_scales))
         node.parameter.weight = graph_claim(graph, options.expert_scales, (Shape){1, {n_expert}});
     if (options.bias && graph_find(graph, options.bias))
         node.parameter.bias = graph_claim(graph, options.bias, (Shape){1, {n_expert}});

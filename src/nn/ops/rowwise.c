@@ -96,11 +96,10 @@ Node *op_sigmoid(Graph *graph, Node *x)
     return add_node(graph, &op, x, NULL);
 }
 
-/* log(1 + exp(x)), in a form that cannot overflow. */
 static void softplus_forward(const OpCall *call)
 {
     for (size_t i = 0; i < call->node->width; i++)
-        call->y[i] = fmaxf(call->x[0][i], 0) + log1pf(expf(-fabsf(call->x[0][i])));
+        call->y[i] = softplus(call->x[0][i]);
 }
 
 static void softplus_backward(const OpCall *call)

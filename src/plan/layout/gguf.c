@@ -46,6 +46,10 @@ bool check_imatrix(Layout *layout, GError **error)
         const Shape *shape = &tensor->view->shape;
         uint64_t length =
             tensor->view->columns * (shape->rank > 2 ? shape->dims[shape->rank - 3] : 1);
+        /* A grouped output projection is one matrix in the file, and a stack as it runs. */
+        if (entry && entry->length != length && strstr(tensor->name, ".attn_output_a."))
+            length *= gguf_arch_count(layout->catalog->export->metadata,
+                                      "attention.output_group_count", 0, 1);
         if (entry && entry->length != length)
             return status_fail(error,
                                "%s: the entry %s has %" PRIu64
