@@ -75,6 +75,20 @@ static ComfyFamily *choose_family(Export *export, const ComfyCheckpoint *checkpo
     return family;
 }
 
+/* A GGUF source may have reshaped the tensor already, under a name that has lost its prefix since.
+ */
+static void keep_original_shape(Export *export, ExportTensor *tensor, const char *key)
+{
+    g_autofree char *source_key = g_strconcat(ORIGINAL_SHAPE, tensor->source_name, NULL);
+    const GgufField *field = gguf_find(export->metadata, source_key);
+    if (field && !gguf_find(export->metadata, key)) {
+        gguf_append(export->metadata, key, field->type, g_bytes_ref(field->value));
+        gguf_remove(export->metadata, source_key);
+    }
+    if (gguf_get_length(export->metadata, key) > GGUF_MAX_RANK)
+        tensor->fixed_reason = "convolution";
+}
+
 /* GGUF has no fifth dimension, which a video model's convolution needs, and the node fails on a
  * scalar. Either is stored as a matrix, with its shape in the metadata. */
 static bool fit_shape(Export *export, ExportTensor *tensor, GError **error)
@@ -82,9 +96,7 @@ static bool fit_shape(Export *export, ExportTensor *tensor, GError **error)
     const Shape *shape = &tensor->view->shape;
     g_autofree char *key = g_strconcat(ORIGINAL_SHAPE, tensor->name, NULL);
     if (shape->rank > 0 && shape->rank <= GGUF_MAX_RANK) {
-        size_t rank_in_source = gguf_get_length(export->metadata, key);
-        if (rank_in_source > GGUF_MAX_RANK)
-            tensor->fixed_reason = "convolution";
+        keep_original_shape(export, tensor, key);
         return true;
     }
     int32_t dims[SHAPE_MAX_RANK] = {1};
