@@ -10,6 +10,8 @@ embedded_data += \
 	data/engines.json \
 	data/experts.json \
 	data/fused_experts.json \
+	data/indexer.json \
+	data/kimi_delta.json \
 	data/layers.json \
 	data/llama_quantize.json \
 	data/lora_keys.json \
@@ -43,11 +45,15 @@ embedded_data += \
 	data/architectures/gemma4_unified_text.json \
 	data/architectures/glm4.json \
 	data/architectures/glm4_moe.json \
+	data/architectures/glm4_moe_lite.json \
+	data/architectures/glm_moe_dsa.json \
 	data/architectures/gpt2.json \
 	data/architectures/gpt_neox.json \
 	data/architectures/gpt_oss.json \
 	data/architectures/granite.json \
 	data/architectures/granitemoe.json \
+	data/architectures/kimi_k2.json \
+	data/architectures/kimi_k25.json \
 	data/architectures/llama.json \
 	data/architectures/llama4.json \
 	data/architectures/llama4_text.json \

@@ -10,6 +10,9 @@
     "python3 -c 'import sys, transformers; print(transformers.pipeline(\"" task                    \
     "\", sys.argv[1])(\"Hello\"))'"
 
+/* The ramp that llama.cpp assumes. */
+enum { YARN_BETA_FAST = 32, YARN_BETA_SLOW = 1 };
+
 /* The words before the path, and those after it, if any. */
 typedef struct {
     const char *program, *flags;
@@ -84,14 +87,27 @@ static NextCommand folder_command(unsigned engines, ModelKind kind)
     return inspect;
 }
 
+/* Takes the command. In most architectures llama.cpp ignores the ramp that a file states. */
+static char *with_yarn_ramp(char *command, const GgufMetadata *metadata)
+{
+    double fast = gguf_arch_real(metadata, "rope.scaling.yarn_beta_fast", YARN_BETA_FAST);
+    double slow = gguf_arch_real(metadata, "rope.scaling.yarn_beta_slow", YARN_BETA_SLOW);
+    GString *whole = g_string_new(command);
+    if (fast != YARN_BETA_FAST || slow != YARN_BETA_SLOW)
+        g_string_append_printf(whole, " --yarn-beta-fast %g --yarn-beta-slow %g", fast, slow);
+    g_free(command);
+    return g_string_free(whole, FALSE);
+}
+
 char *job_next_command(const Layout *layout, const char *path)
 {
     g_autofree char *output = job_output_file(layout, path, 0);
     ModelKind kind = model_kind(layout);
+    const GgufMetadata *metadata = layout->catalog->export->metadata;
     if (layout->fit.memory)
-        return fit_command(layout, kind, output);
+        return with_yarn_ramp(fit_command(layout, kind, output), metadata);
     if (engines_include_llama_cpp(layout))
-        return command_on(llama_cpp_command(kind), output);
+        return with_yarn_ramp(command_on(llama_cpp_command(kind), output), metadata);
     if (job_writes_folder(layout, output))
         return command_on(folder_command(layout->engines, kind), output);
     return command_on(inspect, output);

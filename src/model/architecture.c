@@ -7,14 +7,20 @@
 #define FOLDER "architectures/"
 #define SUFFIX ".json"
 
-/* Lays one description over another, and takes `own`. Objects merge member by member, and a null
- * member removes the inherited one. */
+/* Lays one description over another, and takes `own`. Objects merge member by member, and null
+ * removes what is inherited. Block settings come after the inherited ones. */
 static void lay_over(json_t *merged, json_t *own)
 {
     const char *part;
     json_t *value;
     json_object_foreach (own, part, value) {
         json_t *inherited = json_object_get(merged, part);
+        if (json_is_null(value)) {
+            json_object_del(merged, part);
+            continue;
+        }
+        if (g_str_equal(part, "block_settings") && json_array_extend(inherited, value) == 0)
+            continue;
         if (!json_is_object(inherited)) {
             json_object_set(merged, part, value);
             continue;

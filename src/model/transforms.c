@@ -308,6 +308,8 @@ View *view_new_matrix_of_rows(const View *source)
 View *view_new_first_rows(const View *source, uint64_t rows)
 {
     Shape shape = {2, {rows, source->columns}};
+    if (source->shape.rank == 1)
+        shape = (Shape){1, {rows * source->columns}};
     View *view = &transform_new(source, read_unchanged, &shape, source->type)->view;
     view->input = source->input;
     view->offset = source->offset;

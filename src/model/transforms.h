@@ -43,7 +43,7 @@ View *view_new_divided(const View *source, const View *divisors);
  * factor. */
 View *view_new_scaled_runs(const View *source, const View *factors);
 
-/* The first rows of a matrix, which can be copied from the file if the source's can. */
+/* The first rows of a matrix or vector, which can be copied from the file if the source's can. */
 View *view_new_first_rows(const View *source, uint64_t rows);
 
 #define VIEW_ZERO_ROW UINT64_MAX

@@ -51,7 +51,8 @@ static void build_embedding(Network *network)
 
     network->max_length = SIZE_MAX;
     if (member_text(graph->loader->options, "rope")) {
-        rope_read(graph, network->ropes);
+        if (!arch_option_is(graph, "rope", "none"))
+            rope_read(graph, network->ropes);
     } else {
         network->max_length = rows_of(graph, "position_embd.weight");
         x = op_add(graph, x,

@@ -45,6 +45,27 @@ static bool find_task(ModelTask *task, Export *export, const Architecture *archi
     return true;
 }
 
+/* Keeps float the tensors that llama-quantize leaves alone in just this architecture, and those
+ * that a plan leaves alone unless a rule names them. */
+static void spare_by_name(Export *export, const char *architecture)
+{
+    g_autoptr(json_t) roles = embedded_json("roles.json");
+    const json_t *patterns =
+        json_object_get(json_object_get(roles, "never_quantized_in"), architecture);
+    for (ExportTensor *tensor = export->tensors; tensor < export->tensors + export->tensor_count;
+         tensor++) {
+        if (!tensor->fixed_type && list_has_pattern_for(patterns, tensor->name)) {
+            tensor->fixed_type = tensor->view->type;
+            tensor->fixed_reason = "small matrix";
+        }
+        const char *reason;
+        json_t *spared;
+        json_object_foreach (json_object_get(roles, "spared"), reason, spared)
+            if (!tensor->fixed_type && list_has_pattern_for(spared, tensor->name))
+                tensor->spared_reason = g_intern_string(reason);
+    }
+}
+
 static bool from_folder(Export *export, GError **error)
 {
     g_autoptr(Architecture) architecture = architecture_open(export, error);
@@ -71,6 +92,7 @@ static bool from_folder(Export *export, GError **error)
     if (!task_export(&task, export, architecture, vocabulary, error))
         return false;
     tensor_table_finish(export, type_get(TYPE_F32));
+    spare_by_name(export, architecture->name);
     uint64_t weights = 0;
     for (size_t i = 0; i < export->tensor_count; i++)
         weights += shape_elements(&export->tensors[i].view->shape);
@@ -85,21 +107,6 @@ static bool add_unchanged(Export *export, const Tensor *source, GError **error)
     return unchanged_add_tensor(export, tensor, GGUF_MAX_NAME, error);
 }
 
-/* Keeps float the tensors that llama-quantize leaves alone in just this architecture. */
-static void spare_by_architecture(Export *export)
-{
-    g_autoptr(json_t) roles = embedded_json("roles.json");
-    const json_t *patterns =
-        json_object_get(json_object_get(roles, "never_quantized_in"), export->model->architecture);
-    for (ExportTensor *tensor = export->tensors; tensor < export->tensors + export->tensor_count;
-         tensor++) {
-        if (tensor->fixed_type || !list_has_pattern_for(patterns, tensor->name))
-            continue;
-        tensor->fixed_type = tensor->view->type;
-        tensor->fixed_reason = "small matrix";
-    }
-}
-
 static bool from_gguf(Export *export, GError **error)
 {
     const Model *model = export->model;
@@ -111,7 +118,7 @@ static bool from_gguf(Export *export, GError **error)
         if (!add_unchanged(export, &model->tensors[i], error))
             return false;
     tensor_table_finish(export, NULL);
-    spare_by_architecture(export);
+    spare_by_name(export, model->architecture);
     if (model->architecture && strcmp(model->architecture, "unknown") != 0)
         export->engines = ENGINE_LLAMA_CPP;
     return true;

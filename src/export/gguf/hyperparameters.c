@@ -3,6 +3,8 @@
 
 #include "export/gguf/architecture.h"
 
+#include <float.h>
+
 static void set_count(Export *export, const char *name, uint32_t value)
 {
     gguf_set_u32(export->metadata, export_arch_key(export, name), value);
@@ -34,9 +36,12 @@ static void set_counts(Export *export, const Architecture *architecture, const c
 }
 
 static void set_flags(Export *export, const Architecture *architecture, const char *key,
-                      const char *condition)
+                      const char *condition, bool without_head)
 {
     uint32_t blocks = architecture_block_count(architecture);
+    if (without_head)
+        blocks =
+            settings_count(architecture->config, member_text(architecture->description, "blocks"));
     g_autofree uint8_t *flags = g_new(uint8_t, blocks);
     for (uint32_t block = 0; block < blocks; block++) {
         architecture_select_block(architecture, block);
@@ -84,6 +89,27 @@ static uint32_t period_of_blocks(const Architecture *architecture, const char *k
     return period;
 }
 
+/* How many of the first blocks meet a condition, which no later one may. `list` is the config key
+ * that can say otherwise. */
+static uint32_t count_leading(const Architecture *architecture, const char *kind, const char *list)
+{
+    uint32_t count = 0;
+    while (architecture_select_next(architecture, count, kind) == count)
+        count++;
+    if (architecture_select_next(architecture, count, kind) != WHOLE_MODEL)
+        settings_refuse(architecture->config, list,
+                        "llama.cpp needs the layers with %s to come first; check the value", kind);
+    return count;
+}
+
+static double negative_real(JsonSettings *config, const char *key)
+{
+    double value = json_number_value(settings_get(config, key));
+    if (value >= 0 || value < -FLT_MAX)
+        settings_refuse(config, key, "it must be a number below 0; correct it");
+    return config->problem ? -1 : value;
+}
+
 static void set_key(Export *export, const Architecture *architecture, const char *key,
                     const json_t *rule)
 {
@@ -99,7 +125,14 @@ static void set_key(Export *export, const Architecture *architecture, const char
         gguf_set_bool(export->metadata, export_arch_key(export, key),
                       settings_hold(config, member_text(rule, "flag")));
     else if (member_text(rule, "flags"))
-        set_flags(export, architecture, key, member_text(rule, "flags"));
+        set_flags(export, architecture, key, member_text(rule, "flags"),
+                  json_is_true(json_object_get(rule, "without_head")));
+    else if (member_text(rule, "leading"))
+        set_count(
+            export, key,
+            count_leading(architecture, member_text(rule, "leading"), member_text(rule, "of")));
+    else if (member_text(rule, "negative"))
+        set_real(export, key, negative_real(config, member_text(rule, "negative")));
     else if (member_text(rule, "period"))
         set_count(export, key, period_of_blocks(architecture, member_text(rule, "period")));
     else

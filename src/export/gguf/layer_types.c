@@ -72,7 +72,8 @@ static const char *implied_kind(JsonSettings *config, const json_t *rule, uint32
         const json_t *index = json_array_get(indices, i);
         if (!json_is_integer(index))
             settings_refuse(config, key, "it must list the numbers of layers; correct it");
-        if (json_integer_value(index) == block)
+        if (json_integer_value(index) ==
+            block + json_integer_value(json_object_get(rule, "first_index")))
             return FULL_ATTENTION;
     }
     if (indices)

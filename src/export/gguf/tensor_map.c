@@ -142,6 +142,39 @@ static bool fill_vector(const TensorMapping *mapping, const json_t *value, const
     return true;
 }
 
+/* Multiplies a vector by the one row of the matrix that the rule names in "times". */
+static bool multiply_by_row(const TensorMapping *mapping, const json_t *rule, uint32_t block,
+                            ExportTensor *tensor, GError **error)
+{
+    g_autoptr(json_t) of_row =
+        json_pack("{sOs[sO]}", "source", json_object_get(rule, "times"), "shape", "1",
+                  json_array_get(json_object_get(rule, "shape"), 0));
+    ExportTensor row = {0};
+    Shape shape = {2, {1, tensor->view->rows}};
+    if (!source_tensors_find(&mapping->sources, of_row, block, &shape, &row, error))
+        return false;
+    const View *factors = export_keep(mapping->export, view_new_transposed(row.view));
+    tensor->view = export_keep(mapping->export, view_new_scaled_runs(tensor->view, factors));
+    return true;
+}
+
+static bool find_source(const TensorMapping *mapping, const json_t *rule, uint32_t block,
+                        const Shape *shape, ExportTensor *tensor, GError **error)
+{
+    Shape stored = *shape;
+    if (json_is_true(json_object_get(rule, "may_be_padded"))) {
+        g_autofree char *name = name_in_block(member_text(rule, "source"), block);
+        const Tensor *vector = g_hash_table_lookup(mapping->sources.by_name, name);
+        stored.dims[0] = MAX(stored.dims[0], vector ? vector->view->rows : 0);
+    }
+    if (!source_tensors_find(&mapping->sources, rule, block, &stored, tensor, error))
+        return false;
+    if (stored.dims[0] > shape->dims[0])
+        tensor->view =
+            export_keep(mapping->export, view_new_first_rows(tensor->view, shape->dims[0]));
+    return !member_text(rule, "times") || multiply_by_row(mapping, rule, block, tensor, error);
+}
+
 /* Drops a stored tensor whose rule does not apply in this block, as transformers ignores it. */
 static void drop_if_stored(const TensorMapping *mapping, const json_t *rule, uint32_t block)
 {
@@ -173,7 +206,7 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
         ExportTensor tensor = {.name = export_keep(export, name_in_block(target, block))};
         const json_t *filler = json_object_get(rule, "filled_with");
         if (filler ? !fill_vector(mapping, filler, &shape, &tensor, error)
-                   : !source_tensors_find(&mapping->sources, rule, block, &shape, &tensor, error))
+                   : !find_source(mapping, rule, block, &shape, &tensor, error))
             return false;
         tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error);
         if (!tensor.view)

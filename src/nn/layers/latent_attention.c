@@ -24,6 +24,8 @@ static float score_scale(Graph *graph, size_t key_dim)
     double log_multiplier =
         gguf_arch_real(network->export->metadata, "rope.scaling.yarn_log_multiplier", 0);
     double mscale = rope_magnitude(rope) * (1 + log_multiplier * log((double)rope->factor));
+    if (rope->dimensions == 0)
+        mscale = 1;
     return hparam_real(graph, "attention.scale", mscale * mscale / sqrt((double)key_dim));
 }
 

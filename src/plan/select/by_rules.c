@@ -73,7 +73,7 @@ static void apply_preset(Layout *layout, bool keeps_all)
             assign(layout, i,
                    (TypeChoice){REASON_FIXED,
                                 .wanted = converts ? layout->float_type : source->fixed_type});
-        } else if (keeps_all || source->spared_reason) {
+        } else if (keeps_all || (source->spared_reason && !layout->plan->is_drop_in)) {
             assign(layout, i, (TypeChoice){REASON_SPARED, .wanted = choose_kept_type(layout, i)});
         } else {
             const Type *type = pure ? preset->base : preset_type(preset, facts, has_importance);
