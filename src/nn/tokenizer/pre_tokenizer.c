@@ -40,7 +40,10 @@ bool pre_tokenizer_init(PreTokenizer *pre_tokenizer, const char *name)
         .ignores_merges = json_is_true(json_object_get(entry, "ignore_merges")) ||
                           json_is_true(json_object_get(entry, "usually_ignores_merges")),
     };
-    const json_t *steps = json_object_get(entry, "steps");
+    /* PCRE cannot intersect classes of characters, as some published expressions do. */
+    const json_t *steps = json_object_get(entry, "steps_in_pcre");
+    if (!steps)
+        steps = json_object_get(entry, "steps");
     for (size_t i = 0; i < json_array_size(steps); i++) {
         const char *pattern = step_pattern(json_string_value(json_array_get(steps, i)));
         /* Unless it is optimized, each match checks the UTF-8 of all the rest of the text. */

@@ -86,6 +86,8 @@ def test_byte_level(name, tmp_path):
         assert "combining marks" in convert(tmp_path / "model", gguf)["pre-tokenizer-differs"]
         assert tokens.token_ids(gguf, text, tmp_path) == tokenizer.encode(text).ids
         text = "".join(letter for letter in text if unicodedata.category(letter)[0] != "M")
+        if "capitals" in SPLITTERS["recognised"][name]["caveat"]:
+            text = text.lower()
     assert token_ids(gguf, text) == tokenizer.encode(text).ids
 
 
