@@ -2,6 +2,7 @@
 kernel_sources = \
 	src/nn/kernels/delta_kernels.c \
 	src/nn/kernels/row_kernels.c \
+	src/nn/kernels/scan_kernels.c \
 	src/quant/ggml/ggml_kernels.c \
 	src/quant/low_rank_kernels.c \
 	src/quant/matrix/gptq_codebook_kernels.c \
@@ -98,6 +99,7 @@ libengine_a_SOURCES += \
 	src/export/gguf/layer_types.c src/export/gguf/layer_types.h \
 	src/export/gguf/model_card.c src/export/gguf/model_card.h \
 	src/export/gguf/prune.c src/export/gguf/prune.h \
+	src/export/gguf/rearrange.c src/export/gguf/rearrange.h \
 	src/export/gguf/rope.c \
 	src/export/gguf/source_tensors.c src/export/gguf/source_tensors.h \
 	src/export/gguf/steps.h \
@@ -224,6 +226,7 @@ libengine_a_SOURCES += \
 	src/model/lora/targets.c src/model/lora/targets.h \
 	src/model/lora/tokenizer_files.c src/model/lora/tokenizer_files.h \
 	src/model/model.c src/model/model.h \
+	src/model/regroup.c src/model/regroup.h \
 	src/model/shard_name.c src/model/shard_name.h \
 	src/model/side_scales.c src/model/side_scales.h \
 	src/model/source/demo.c src/model/source/demo.h \
@@ -264,6 +267,7 @@ libengine_a_SOURCES += \
 	src/nn/jinja/value.c src/nn/jinja/value.h \
 	src/nn/kernels/delta_kernels.h \
 	src/nn/kernels/row_kernels.h \
+	src/nn/kernels/scan_kernels.h \
 	src/nn/kernels/vectors.h \
 	src/nn/layers/attention.c \
 	src/nn/layers/connections.c src/nn/layers/connections.h \
@@ -273,6 +277,8 @@ libengine_a_SOURCES += \
 	src/nn/layers/kimi_delta_attention.c \
 	src/nn/layers/latent_attention.c \
 	src/nn/layers/layers.c src/nn/layers/layers.h \
+	src/nn/layers/mamba2.c \
+	src/nn/layers/short_convolution.c \
 	src/nn/loader.c src/nn/loader.h \
 	src/nn/logits.c src/nn/logits.h \
 	src/nn/loss.c src/nn/loss.h \
@@ -291,6 +297,7 @@ libengine_a_SOURCES += \
 	src/nn/ops/rope.c src/nn/ops/rope.h \
 	src/nn/ops/router.c \
 	src/nn/ops/rowwise.c \
+	src/nn/ops/selective_scan.c \
 	src/nn/ops/stream_softmax.c src/nn/ops/stream_softmax.h \
 	src/nn/ops/streams.c src/nn/ops/streams.h \
 	src/nn/pass.c src/nn/pass.h \

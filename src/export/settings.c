@@ -160,6 +160,10 @@ static bool passes(JsonSettings *settings, const char *test)
     if (g_str_has_prefix(test, "any "))
         return json_array_size(settings_get_typed(settings, rest + 1, JSON_ARRAY)) > 0;
 
+    if (g_str_has_prefix(rest, " is ")) {
+        g_autofree char *key = g_strndup(test, (size_t)(rest - test));
+        return g_strcmp0(settings_text(settings, key, NULL), rest + strlen(" is ")) == 0;
+    }
     const char *verb = strstr(test, " divides ");
     if (verb) {
         g_autofree char *formula = g_strndup(test, (size_t)(verb - test));

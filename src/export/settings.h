@@ -46,5 +46,6 @@ double settings_real(JsonSettings *settings, const char *key, double absent);
 uint32_t settings_count(JsonSettings *settings, const char *formula);
 
 /* A condition is tests joined by " and ". A test is "FLAG", "not FLAG", "has KEY", "lacks KEY",
- * "any LIST", or two formulas around "==", "!=", "<" or "divides". NULL always holds. */
+ * "any LIST", "KEY is WORD", or two formulas around "==", "!=", "<" or "divides". NULL always
+ * holds. */
 bool settings_hold(JsonSettings *settings, const char *condition);

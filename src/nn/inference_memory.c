@@ -56,7 +56,7 @@ static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory
         const Node *node = graph->nodes[i];
         const CacheShape *cache = &node->cache;
         state_bytes += cache->state * sizeof(float);
-        if (node->op == &OP_DELTA_RULE)
+        if (node->op == &OP_DELTA_RULE || node->op == &OP_SELECTIVE_SCAN)
             peaks->queries = MAX(peaks->queries, node->width);
         /* An activation is held with its two inputs and, among experts, the routed rows. */
         if (node->op == &OP_ACTIVATION) {
@@ -119,7 +119,7 @@ bool inference_memory_find(const Export *export, InferenceMemory *memory, GPtrAr
     g_autoptr(GString) known = g_string_new(NULL);
     g_autoptr(json_t) description = architecture_describe(name, known);
     const json_t *options = json_object_get(description, "runtime");
-    if (!json_object_get(options, "attention_period") && has_recurrent_blocks(export))
+    if (!block_attention_knows_recurrence(options) && has_recurrent_blocks(export))
         return status_fail(error,
                            "%s: --fit cannot count the state of recurrent blocks in the "
                            "architecture '%s'; use --size",

@@ -51,7 +51,10 @@ static void build_embedding(Network *network)
 
     network->max_length = SIZE_MAX;
     if (member_text(graph->loader->options, "rope")) {
-        if (!arch_option_is(graph, "rope", "none"))
+        /* Granite's files use this key to say whether the model has RoPE at all. */
+        bool switched_off =
+            arch_flag(graph, "rope_switch") && !hparam_flag(graph, "rope.scaling.finetuned", true);
+        if (!arch_option_is(graph, "rope", "none") && !switched_off)
             rope_read(graph, network->ropes);
     } else {
         network->max_length = rows_of(graph, "position_embd.weight");
@@ -65,6 +68,9 @@ static void build_embedding(Network *network)
 
 static Node *post_norm(Graph *graph, const char *name, Node *x)
 {
+    if (arch_flag(graph, "optional_post_norms") &&
+        !graph_find(graph, text_short("%s.weight", name).text))
+        return x;
     float epsilon = (float)arch_number(graph, "post_norm_epsilon");
     if (epsilon == 0)
         return norm(graph, name, x);

@@ -30,6 +30,7 @@ BUILD(rms_norm, op_norm(graph, "w", x[0], (NormOptions){11, .epsilon = 0.01F}))
 BUILD(layer_norm, op_norm(graph, "w", x[0], (NormOptions){22, true, 0.01F}))
 BUILD(swiglu, op_activation(graph, ACTIVATION_SILU, x[0], x[1]))
 BUILD(gelu, op_activation(graph, ACTIVATION_GELU, x[0], NULL))
+BUILD(squared_relu, op_activation(graph, ACTIVATION_SQUARED_RELU, x[0], x[1]))
 BUILD(logistic, op_sigmoid(graph, x[0]))
 BUILD(softplus, op_softplus(graph, x[0]))
 BUILD(clamp, op_clamp(graph, x[0], -0.5F, 1.5F))
@@ -39,6 +40,7 @@ BUILD(add, op_add(graph, x[0], x[1]))
 BUILD(mul, op_mul(graph, x[0], x[1]))
 BUILD(scale, op_scale(graph, x[0], 0.3F))
 BUILD(mul_tensor, op_mul_tensor(graph, "w", x[0], 22))
+BUILD(mul_heads, op_mul_heads(graph, "w", x[0], 2, 1))
 BUILD(add_tensor, op_add_tensor(graph, "w", x[0]))
 BUILD(slice, op_slice(graph, x[0], 2, 3, 5))
 BUILD(repeat, op_repeat(graph, x[0], 3))
@@ -73,6 +75,10 @@ BUILD(convolution, op_convolution(graph, "w", x[0], 3))
 BUILD(delta_rule, op_delta_rule(graph, x[0], op_scale(graph, x[1], 0.3F), x[2],
                                 op_scale(graph, op_softplus(graph, x[3]), -0.2F),
                                 op_sigmoid(graph, x[4]), (DeltaRuleOptions){4, 2, 19, false}))
+/* Each group has more heads than one task takes. */
+BUILD(selective_scan,
+      op_selective_scan(graph, x[0], x[1], x[2], op_scale(graph, op_softplus(graph, x[3]), -0.2F),
+                        (ScanOptions){18, 2, 19}))
 
 static Node *mixture(Graph *graph, Node **x, RouteOptions options)
 {
@@ -111,6 +117,8 @@ static const OpCase cases[] = {
     {CASE(layer_norm), {22}, {{"w.weight", {1, {22}}}, {"w.bias", {1, {22}}}}},
     {CASE(swiglu), {22, 22}, NO_WEIGHTS},
     {CASE(gelu), {22}, NO_WEIGHTS},
+    {CASE(squared_relu), {22}, NO_WEIGHTS},
+    {CASE(squared_relu), {22, 22}, NO_WEIGHTS},
     {CASE(logistic), {22}, NO_WEIGHTS},
     {CASE(softplus), {22}, NO_WEIGHTS},
     {CASE(clamp), {22}, NO_WEIGHTS},
@@ -122,6 +130,7 @@ static const OpCase cases[] = {
     {CASE(mul), {22, 1}, NO_WEIGHTS},
     {CASE(scale), {22}, NO_WEIGHTS},
     {CASE(mul_tensor), {22}, {{"w", {1, {22}}}}},
+    {CASE(mul_heads), {22}, {{"w", {2, {2, 1}}}}},
     {CASE(add_tensor), {22}, {{"w", {1, {22}}}}},
     {CASE(slice), {22}, NO_WEIGHTS},
     {CASE(repeat), {5}, NO_WEIGHTS},
@@ -145,6 +154,7 @@ static const OpCase cases[] = {
     {CASE(dilated_convolution), {22}, {{"w", {2, {22, 3}}}}},
     {CASE(convolution), {22}, {{"w", {2, {22, 3}}}}},
     {CASE(delta_rule), {38, 38, 76, 4, 4}, NO_WEIGHTS},
+    {CASE(selective_scan), {54, 38, 38, 18}, NO_WEIGHTS},
     {CASE(softmax_router), {22, 3}, {{"w.weight", {3, {3, 5, 22}}}, {"v", {1, {3}}}}},
     {CASE(root_softplus_router), {22, 3}, {{"w.weight", {3, {3, 5, 22}}}}},
     {CASE(plain_router), {22, 3}, {{"w.weight", {3, {3, 5, 22}}}}},

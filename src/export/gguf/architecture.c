@@ -193,6 +193,19 @@ static bool build_block_configs(Architecture *architecture, Export *export, GErr
     return settings_ok(config, error);
 }
 
+/* Sets the keys whose value is the number of rows of a tensor, where transformers works that out by
+ * more than a formula can say. */
+static void measure_sizes(const Model *model, const json_t *description, json_t *values)
+{
+    const char *key;
+    json_t *ending;
+    json_object_foreach (json_object_get(description, "measured"), key, ending)
+        for (const Tensor *tensor = model->tensors; tensor < model->tensors + model->tensor_count;
+             tensor++)
+            if (json_is_string(ending) && g_str_has_suffix(tensor->name, json_string_value(ending)))
+                json_object_set_new(values, key, json_integer((json_int_t)tensor->view->rows));
+}
+
 /* The config as transformers sees it: the description's defaults, then config.json, then the nested
  * config of a multimodal model's text part. */
 static JsonSettings *read_config(const Model *model, const json_t *description)
@@ -212,6 +225,7 @@ static JsonSettings *read_config(const Model *model, const json_t *description)
             json_object_set_new(values, "tie_word_embeddings", json_true());
     }
 
+    measure_sizes(model, description, values);
     const char *older;
     json_t *key;
     json_object_foreach (json_object_get(description, "renamed_keys"), older, key)

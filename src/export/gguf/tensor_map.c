@@ -3,6 +3,7 @@
 #include "export/gguf/steps.h"
 
 #include "export/gguf/architecture.h"
+#include "export/gguf/rearrange.h"
 #include "export/gguf/source_tensors.h"
 #include "export/gguf/tensor_table.h"
 #include "model/experts.h"
@@ -83,7 +84,7 @@ static const View *tiled(const TensorMapping *mapping, const View *view, const j
     const json_t *sizes = architecture_part(mapping->architecture, "tiling");
     const char *of_columns = member_text(rule, "tiled_columns");
     const char *width = of_columns ? of_columns : member_text(rule, "tiled_rows");
-    if (!width || mapping->export->heads_grouped)
+    if (!width || !sizes || mapping->export->heads_grouped)
         return view;
     HeadTiling tiling = {settings_count(config, member_text(sizes, "heads")),
                          settings_count(config, member_text(sizes, "keys")),
@@ -212,9 +213,13 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
         if (!tensor.view)
             return false;
         tensor.view = tiled(mapping, tensor.view, rule);
+        rearrange_reshape(export, config, &tensor, json_object_get(rule, "reshape"));
         const json_t *parts = json_object_get(rule, "split_by_head");
+        const json_t *split = json_object_get(rule, "split");
         if (parts && !export->only_to_run)
             add_split_by_head(mapping, &tensor, parts, block);
+        else if (split && !export->only_to_run)
+            rearrange_split(export, config, &tensor, split, block);
         else
             export_add_tensor(export, tensor);
     }

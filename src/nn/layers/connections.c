@@ -182,7 +182,8 @@ Node *residual_collapse(Graph *graph, Node *residual)
     const json_t *described = output_connection(graph);
     Node *x = open_described(graph, described, residual, false).input;
     bool is_normalized = g_strcmp0(member_text(described, "kind"), "gated") == 0;
-    return is_normalized ? x : norm(graph, "output_norm", x);
+    const char *name = member_text(graph->loader->options, "output_norm");
+    return is_normalized ? x : norm(graph, name ? name : "output_norm", x);
 }
 
 Node *stream_norm(Graph *graph, const char *name, Node *x)

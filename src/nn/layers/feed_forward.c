@@ -21,18 +21,23 @@ static Node *activate(Graph *graph, Node *x, Node *up)
 {
     if (up && arch_option_is(graph, "activation", "clamped_swiglu"))
         return clamped_swiglu(graph, x, up);
+    if (arch_option_is(graph, "activation", "squared_relu"))
+        return op_activation(graph, ACTIVATION_SQUARED_RELU, x, up);
     bool gelu = arch_option_is(graph, "activation", "gelu");
     return op_activation(graph, gelu ? ACTIVATION_GELU : ACTIVATION_SILU, x, up);
 }
 
-/* A gated linear unit (Shazeer 2020): down(act(gate x) * up x). The names end in `suffix`. If the
- * model has the matrix `fused`, that holds the gate's rows and then the up matrix's. */
-static Node *glu(Graph *graph, LinearOp *linear, const char *suffix, const char *fused, Node *x,
-                 size_t n_ff)
+/* A gated linear unit (Shazeer 2020), down(act(gate x) * up x), or without a gate down(act(up x)).
+ * The names end in `suffix`. A fused matrix holds the gate's rows and then the up matrix's. */
+static Node *mlp(Graph *graph, LinearOp *linear, const char *suffix, Node *x, size_t n_ff)
 {
-    Node *gate, *up;
-    if (fused && graph_find(graph, text_short("%s.weight", fused).text)) {
-        Node *both = linear(graph, fused, x, 2 * n_ff);
+    bool fused_into_up = !*suffix && arch_option_is(graph, "gate", "fused");
+    ShortText fused = text_short("ffn_%s%s", fused_into_up ? "up" : "gate_up", suffix);
+    Node *gate, *up = NULL;
+    if (arch_option_is(graph, "gate", "none")) {
+        gate = linear(graph, text_short("ffn_up%s", suffix).text, x, n_ff);
+    } else if (graph_find(graph, text_short("%s.weight", fused.text).text)) {
+        Node *both = linear(graph, fused.text, x, 2 * n_ff);
         gate = op_slice(graph, both, 1, 0, n_ff);
         up = op_slice(graph, both, 1, n_ff, n_ff);
     } else {
@@ -46,11 +51,7 @@ static Node *glu(Graph *graph, LinearOp *linear, const char *suffix, const char 
 Node *layer_mlp(Graph *graph, Node *x)
 {
     size_t n_ff = hparam_count(graph, "feed_forward_length", 0, 1, VIEW_MAX_COLUMNS);
-    if (!arch_option_is(graph, "gate", "none"))
-        return glu(graph, op_linear, "", arch_option_is(graph, "gate", "fused") ? "ffn_up" : NULL,
-                   x, n_ff);
-    Node *hidden = activate(graph, op_linear(graph, "ffn_up", x, n_ff), NULL);
-    return op_linear(graph, "ffn_down", hidden, x->width);
+    return mlp(graph, op_linear, "", x, n_ff);
 }
 
 static size_t expert_width(Graph *graph)
@@ -90,14 +91,24 @@ static RouteOptions route_options(Graph *graph)
 }
 
 /* A sparse mixture (Shazeer et al. 2017): the sum, over the n_expert_used experts e that the router
- * chooses, of weight[e] * glu_e(x). */
+ * chooses, of weight[e] * mlp_e(x). */
 static Node *routed_experts(Graph *graph, Node *x, Node *router_input)
 {
     const Network *network = graph_network(graph);
     Node *logits = op_router_linear(graph, "ffn_gate_inp", router_input, network->n_expert);
     Node *routed = op_dispatch(graph, x, op_route(graph, logits, route_options(graph)));
-    return op_combine(graph, glu(graph, op_expert_linear, "_exps", "ffn_gate_up_exps", routed,
-                                 expert_width(graph)));
+    return op_combine(graph, mlp(graph, op_expert_linear, "_exps", routed, expert_width(graph)));
+}
+
+/* Latent experts (NVIDIA 2025, "Nemotron 3") work between a projection to a narrower width and one
+ * back. Their router reads the whole input. */
+static Node *routed_or_latent_experts(Graph *graph, Node *x)
+{
+    if (!graph_find(graph, "ffn_latent_down.weight"))
+        return routed_experts(graph, x, x);
+    size_t width = hparam_count(graph, "moe_latent_size", x->width, 1, VIEW_MAX_COLUMNS);
+    Node *latent = routed_experts(graph, op_linear(graph, "ffn_latent_down", x, width), x);
+    return op_linear(graph, "ffn_latent_up", latent, x->width);
 }
 
 /* Routed experts, and maybe a shared one that every token passes through. Qwen gates that one. */
@@ -108,12 +119,12 @@ Node *layer_moe(Graph *graph, Node *x)
     size_t n_ff = hparam_count(graph, "expert_shared_feed_forward_length",
                                n_shared * expert_width(graph), 0, VIEW_MAX_COLUMNS);
     if (n_ff == 0 || !arch_flag(graph, "shared_expert"))
-        return routed_experts(graph, x, x);
-    Node *shared = glu(graph, op_linear, "_shexp", NULL, x, n_ff);
+        return routed_or_latent_experts(graph, x);
+    Node *shared = mlp(graph, op_linear, "_shexp", x, n_ff);
     if (graph_find(graph, "ffn_gate_inp_shexp.weight"))
         shared = op_mul(graph, shared,
                         op_sigmoid(graph, op_router_linear(graph, "ffn_gate_inp_shexp", x, 1)));
-    return op_add(graph, shared, routed_experts(graph, x, x));
+    return op_add(graph, shared, routed_or_latent_experts(graph, x));
 }
 
 /* Gemma 4's: an MLP and a mixture side by side, each between norms of its own. x is the residual.

@@ -11,6 +11,8 @@ Layer *layer_named(const char *name)
         {"latent_attention", layer_latent_attention},
         {"gated_delta_net", layer_gated_delta_net},
         {"kimi_delta_attention", layer_kimi_delta_attention},
+        {"mamba2", layer_mamba2},
+        {"short_convolution", layer_short_convolution},
         {"mlp", layer_mlp},
         {"moe", layer_moe},
         {"mlp_beside_moe", layer_mlp_beside_moe},
@@ -31,6 +33,10 @@ bool block_has(Graph *graph, const char *condition)
         return graph_find(graph, "ffn_gate_inp.weight") != NULL;
     if (g_str_equal(condition, "linear_attention"))
         return graph_attention(graph)->attention == ATTENTION_LINEAR;
+    if (g_str_equal(condition, "full_attention"))
+        return graph_attention(graph)->attention == ATTENTION_FULL;
+    if (g_str_equal(condition, "no_attention"))
+        return graph_attention(graph)->attention == ATTENTION_NONE;
     if (g_str_equal(condition, "per_layer_input"))
         return hparam_count(graph, "embedding_length_per_layer_input", 0, 0, MAX_HEAD_DIM) > 0;
     if (g_str_equal(condition, "parallel_residual"))

@@ -11,6 +11,7 @@ typedef Node *Layer(Graph *graph, Node *x);
 
 Layer layer_attention, layer_latent_attention, layer_gated_delta_net;
 Layer layer_kimi_delta_attention, layer_attention_beside_mlp;
+Layer layer_mamba2, layer_short_convolution;
 Layer layer_mlp, layer_moe, layer_mlp_beside_moe, layer_per_layer_input;
 
 /* By the names in a description: a "layer", and a condition in "if" or "unless". */

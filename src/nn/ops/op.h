@@ -57,7 +57,7 @@ struct Op {
 
 /* The rows that code outside their own files tells apart. */
 extern const Op OP_INPUT, OP_LINEAR, OP_ROUTER_LINEAR, OP_EXPERT_LINEAR, OP_NORM, OP_ACTIVATION,
-    OP_SLICE, OP_DISPATCH, OP_ATTENTION, OP_DELTA_RULE, OP_SELECT_KEYS;
+    OP_SLICE, OP_DISPATCH, OP_ATTENTION, OP_DELTA_RULE, OP_SELECTIVE_SCAN, OP_SELECT_KEYS;
 
 /* Sets to -infinity a token's scores for the keys, from `first_key` on, of the whole pools that its
  * row of op_select_keys leaves out. */
@@ -80,6 +80,12 @@ static inline const Node *op_first_input(const Node *node, uint32_t *column G_GN
 static inline float softplus(float x)
 {
     return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
+}
+
+/* exp(log_decay), but 0 where a state would fade so fast that it turned subnormal. */
+static inline float decay_factor(float log_decay)
+{
+    return log_decay < -25 ? 0 : expf(log_decay);
 }
 
 /* The two may be the same. */

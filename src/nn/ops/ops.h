@@ -32,7 +32,7 @@ typedef struct {
 /* With the gains [dim] of `name`, or with none if that is NULL. */
 Node *op_norm(Graph *graph, const char *name, Node *x, NormOptions options);
 
-typedef enum { ACTIVATION_SILU, ACTIVATION_GELU } ActivationKind;
+typedef enum { ACTIVATION_SILU, ACTIVATION_GELU, ACTIVATION_SQUARED_RELU } ActivationKind;
 
 /* activation(x), times `up` unless that is NULL. */
 Node *op_activation(Graph *graph, ActivationKind kind, Node *x, Node *up);
@@ -51,6 +51,8 @@ Node *op_temperature(Graph *graph, Node *x, float beta, size_t period, size_t of
 /* These two take a tensor's whole name. The first is of `count` numbers: x->width, or 1. */
 Node *op_mul_tensor(Graph *graph, const char *name, Node *x, size_t count);
 Node *op_add_tensor(Graph *graph, const char *name, Node *x);
+/* Times a matrix [n_head, count], which has one factor for each head, or one for each column. */
+Node *op_mul_heads(Graph *graph, const char *name, Node *x, size_t n_head, size_t count);
 
 /* Of each of x's heads, `count` columns from `first` on. */
 Node *op_slice(Graph *graph, Node *x, size_t n_head, size_t first, size_t count);
@@ -106,6 +108,15 @@ typedef struct {
 /* q, k: [n_head_k, head_dim], v: [n_head, head_dim], log_decay and beta: [n_head] */
 Node *op_delta_rule(Graph *graph, Node *q, Node *k, Node *v, Node *log_decay, Node *beta,
                     DeltaRuleOptions options);
+
+typedef struct {
+    size_t n_head, n_group, state_dim; /* head h is of group h / (n_head / n_group) */
+} ScanOptions;
+
+/* Mamba2's recurrence.  x: [n_head, head_dim], b and c: [n_group, state_dim], log_decay: [n_head]
+ */
+Node *op_selective_scan(Graph *graph, Node *x, Node *b, Node *c, Node *log_decay,
+                        ScanOptions options);
 
 typedef struct {
     size_t n_used;

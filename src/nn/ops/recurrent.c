@@ -95,9 +95,6 @@ Node *op_dilated_convolution(Graph *graph, const char *name, Node *x, size_t ker
 
 enum { DELTA_Q, DELTA_K, DELTA_V, DELTA_LOG_DECAY, DELTA_BETA, DELTA_INPUTS };
 
-/* Below this a decay is taken for 0, since a state that fades so fast would turn subnormal. */
-#define MIN_LOG_DECAY (-25.0F)
-
 /* Where one head's part of an input or of the output lies, for a sequence's first token. */
 typedef struct {
     size_t offset, count, stride;
@@ -180,7 +177,7 @@ static bool delta_rule_heads(void *context, size_t task, unsigned worker G_GNUC_
             gather(call->x[i], x[i], length, delta_input(&rows, i));
         }
         for (size_t i = 0; i < length * decays; i++)
-            rows.decays[i] = rows.decays[i] < MIN_LOG_DECAY ? 0 : expf(rows.decays[i]);
+            rows.decays[i] = decay_factor(rows.decays[i]);
 
         if (call->dy) {
             DeltaRows gradients = delta_rows_in(scratch, length, dim, rows.decays_by_key);

@@ -47,14 +47,43 @@ static bool is_gelu(const Node *node)
     return *(const ActivationKind *)node->options == ACTIVATION_GELU;
 }
 
+static bool is_squared_relu(const Node *node)
+{
+    return *(const ActivationKind *)node->options == ACTIVATION_SQUARED_RELU;
+}
+
+/* max(x, 0)² (So et al. 2021) */
+static void squared_relu_forward(const OpCall *call)
+{
+    size_t width = call->node->width;
+    row_kernels()->limit(call->x[0], width, 0, INFINITY, call->y);
+    row_kernels()->multiply(call->y, call->y, width, call->y);
+}
+
+static void squared_relu_backward(const OpCall *call)
+{
+    size_t width = call->node->width;
+    row_kernels()->limit(call->x[0], width, 0, INFINITY, call->dx[0]);
+    row_kernels()->multiply(call->dx[0], call->dy, width, call->dx[0]);
+    row_kernels()->scale(call->dx[0], width, 2);
+}
+
 static void activation_forward(const OpCall *call)
 {
+    if (is_squared_relu(call->node)) {
+        squared_relu_forward(call);
+        return;
+    }
     floats_copy(call->y, call->x[0], call->node->width);
     row_kernels()->activate(call->y, call->x[1], call->node->width, is_gelu(call->node));
 }
 
 static void activation_backward(const OpCall *call)
 {
+    if (is_squared_relu(call->node)) {
+        squared_relu_backward(call);
+        return;
+    }
     size_t width = call->node->width;
     floats_copy(call->dx[0], call->dy, width);
     if (call->x[1])
@@ -72,8 +101,11 @@ const Op OP_ACTIVATION = {activation_forward, activation_backward, .backward_rea
 
 Node *op_activation(Graph *graph, ActivationKind kind, Node *x, Node *up)
 {
-    return graph_add(graph, (Node){&OP_ACTIVATION, .inputs = {x, up}, x->width}, &kind,
-                     sizeof kind);
+    /* Only the kernels of SiLU and GELU multiply too. */
+    Node *factor = kind == ACTIVATION_SQUARED_RELU ? NULL : up;
+    Node *y = graph_add(graph, (Node){&OP_ACTIVATION, .inputs = {x, factor}, x->width}, &kind,
+                        sizeof kind);
+    return up == factor ? y : op_mul(graph, up, y);
 }
 
 static void sigmoid_forward(const OpCall *call)
@@ -203,7 +235,7 @@ static void apply_scale(const OpCall *call, const float *from, float *to)
 {
     const Weights *weights = call->weights;
     if (weights->values)
-        multiply(from, call->node->width, weights->values, weights->columns, to);
+        multiply(from, call->node->width, weights->values, weights->rows * weights->columns, to);
     else
         multiply(from, call->node->width, call->node->options, 1, to);
 }
@@ -231,6 +263,13 @@ Node *op_mul_tensor(Graph *graph, const char *name, Node *x, size_t count)
 {
     Node *node = add_node(graph, &OP_SCALE, x, NULL);
     node->parameter.weight = graph_claim(graph, name, (Shape){1, {count}});
+    return node;
+}
+
+Node *op_mul_heads(Graph *graph, const char *name, Node *x, size_t n_head, size_t count)
+{
+    Node *node = add_node(graph, &OP_SCALE, x, NULL);
+    node->parameter.weight = graph_claim(graph, name, (Shape){2, {n_head, count}});
     return node;
 }
 

@@ -42,6 +42,7 @@ static PresetRole role_of(const ExportTensor *tensor, bool has_output)
     } parts[] = {
         {"attn", "v.weight", PRESET_ROLE_ATTN_V},
         {"attn", "qkv.weight", PRESET_ROLE_ATTN_V},
+        {"attn", "qkv_gate.weight", PRESET_ROLE_ATTN_V},
         {"attn", "kv_b.weight", PRESET_ROLE_ATTN_V},
         {"attn", "k.weight", PRESET_ROLE_ATTN_K},
         {"ffn", "down", PRESET_ROLE_FFN_DOWN},
