@@ -270,6 +270,7 @@ libengine_a_SOURCES += \
 	src/nn/kernels/scan_kernels.h \
 	src/nn/kernels/vectors.h \
 	src/nn/layers/attention.c \
+	src/nn/layers/compressed_attention.c \
 	src/nn/layers/connections.c src/nn/layers/connections.h \
 	src/nn/layers/feed_forward.c \
 	src/nn/layers/gated_delta_net.c \
@@ -278,6 +279,7 @@ libengine_a_SOURCES += \
 	src/nn/layers/latent_attention.c \
 	src/nn/layers/layers.c src/nn/layers/layers.h \
 	src/nn/layers/mamba2.c \
+	src/nn/layers/ngram_embedding.c \
 	src/nn/layers/short_convolution.c \
 	src/nn/loader.c src/nn/loader.h \
 	src/nn/logits.c src/nn/logits.h \

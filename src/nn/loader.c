@@ -31,10 +31,14 @@ float hparam_real(Graph *graph, const char *key, double absent)
 {
     const GgufMetadata *metadata = graph_network(graph)->export->metadata;
     double value = gguf_arch_real(metadata, key, absent);
-    if (!(value >= 0 && value <= FLT_MAX)) {
-        g_autofree char *full = gguf_arch_key(metadata, key);
+    g_autofree char *full = gguf_arch_key(metadata, key);
+    size_t blocks = gguf_get_length(metadata, full);
+    g_autofree float *by_block =
+        graph->block < blocks ? gguf_get_numbers(metadata, full, GGUF_F32, blocks) : NULL;
+    if (by_block)
+        value = by_block[graph->block];
+    if (!(value >= 0 && value <= FLT_MAX))
         graph_complain(graph, "%s is %g", full, value);
-    }
     return (float)value;
 }
 

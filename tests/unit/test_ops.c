@@ -47,6 +47,7 @@ BUILD(repeat, op_repeat(graph, x[0], 3))
 BUILD(concat, op_concat(graph, x[0], x[1], 2))
 BUILD(rope_halves, op_rope(graph, x[0], 2, ROPE_FULL))
 BUILD(rope_interleaved, op_rope(graph, x[0], 2, ROPE_SLIDING))
+BUILD(rope_of_pools, op_rope_as(graph, x[0], 2, ROPE_SLIDING, (RopeUse){true, true, 3}))
 BUILD(attention,
       op_attention(graph, x[0], x[1], x[2], (AttentionOptions){4, 2, 9, 7, .scale = 0.4F}))
 BUILD(capped_window,
@@ -137,6 +138,7 @@ static const OpCase cases[] = {
     {CASE(concat), {22, 6}, NO_WEIGHTS},
     {CASE(rope_halves), {22}, NO_WEIGHTS},
     {CASE(rope_interleaved), {22}, NO_WEIGHTS},
+    {CASE(rope_of_pools), {22}, NO_WEIGHTS},
     {CASE(attention), {36, 18, 14}, NO_WEIGHTS},
     {CASE(capped_window), {36, 18, 14}, NO_WEIGHTS},
     {CASE(chunks_with_sinks), {36, 18, 14}, {{"w", {1, {4}}}}},

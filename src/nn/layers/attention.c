@@ -10,7 +10,7 @@
  * multiplies that head's output. Gemma 4 normalizes the values, may take Wk x for them, and has
  * blocks that attend to an earlier block's keys and values. Other models take the gate from a
  * matrix of its own, give heads a sink, or sharpen the queries of late positions. */
-#include "nn/layers/layers.h"
+#include "nn/layers/indexer.h"
 
 #include <math.h>
 
@@ -166,6 +166,7 @@ Node *layer_attention(Graph *graph, Node *x)
         graph_share(graph, "values", graph->block, v);
     }
 
+    indexer_select_pools(graph, x, &options);
     Node *heads = op_attention(graph, q, k, v, options);
     if (gate)
         heads = op_mul(graph, heads, op_sigmoid(graph, gate));

@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-typedef Node *LinearOp(Graph *graph, const char *name, Node *x, size_t rows);
-
 /* gpt-oss's SwiGLU (OpenAI 2025), with constants that llama.cpp does not read from a file:
  *
  *     g sigmoid(alpha g) (clamp(up, -limit, limit) + 1),    g = min(gate, limit)
@@ -27,6 +25,15 @@ static Node *activate(Graph *graph, Node *x, Node *up)
     return op_activation(graph, gelu ? ACTIVATION_GELU : ACTIVATION_SILU, x, up);
 }
 
+/* DeepSeek-V4 keeps the inputs of its activations within a limit. It is 0 for none. */
+static float stated_limit(Graph *graph, const Node *x)
+{
+    if (!arch_flag(graph, "stated_clamp"))
+        return 0;
+    float routed = hparam_real(graph, "swiglu_clamp_exp", 0);
+    return x->router ? routed : hparam_real(graph, "swiglu_clamp_shexp", routed);
+}
+
 /* A gated linear unit (Shazeer 2020), down(act(gate x) * up x), or without a gate down(act(up x)).
  * The names end in `suffix`. A fused matrix holds the gate's rows and then the up matrix's. */
 static Node *mlp(Graph *graph, LinearOp *linear, const char *suffix, Node *x, size_t n_ff)
@@ -43,6 +50,11 @@ static Node *mlp(Graph *graph, LinearOp *linear, const char *suffix, Node *x, si
     } else {
         gate = linear(graph, text_short("ffn_gate%s", suffix).text, x, n_ff);
         up = linear(graph, text_short("ffn_up%s", suffix).text, x, n_ff);
+    }
+    float limit = stated_limit(graph, x);
+    if (limit > 0) {
+        gate = op_clamp(graph, gate, -INFINITY, limit);
+        up = op_clamp(graph, up, -limit, limit);
     }
     return linear(graph, text_short("ffn_down%s", suffix).text, activate(graph, gate, up),
                   x->width);
@@ -64,7 +76,7 @@ static size_t expert_width(Graph *graph)
  * those with the option "stated_router", it reads all this from the metadata. */
 static RouteOptions route_options(Graph *graph)
 {
-    enum { GATING_UNSTATED, GATING_SOFTMAX, GATING_SIGMOID };
+    enum { GATING_UNSTATED, GATING_SOFTMAX, GATING_SIGMOID, GATING_ROOT_SOFTPLUS = 4 };
     const Network *network = graph_network(graph);
     RouteOptions options = {network->n_expert_used, .scale = 1,
                             .normalized = !arch_flag(graph, "unnormalized_router"),
@@ -73,7 +85,15 @@ static RouteOptions route_options(Graph *graph)
     if (!arch_flag(graph, "stated_router"))
         return options;
 
-    size_t gating = hparam_count(graph, "expert_gating_func", GATING_UNSTATED, 0, GATING_SIGMOID);
+    size_t gating =
+        hparam_count(graph, "expert_gating_func", GATING_UNSTATED, 0, GATING_ROOT_SOFTPLUS);
+    options.root_softplus = gating == GATING_ROOT_SOFTPLUS;
+    if (gating > GATING_SIGMOID && !options.root_softplus)
+        graph_complain(graph, "its gating function %zu is not known", gating);
+    if (graph->block < hparam_count(graph, "hash_layer_count", 0, 0, UINT32_MAX))
+        options.table = "ffn_gate_tid2eid.weight";
+    /* Only an image's tokens are routed with this. */
+    graph_ignore(graph, "exp_probs_b_vl.bias");
     options.sigmoid = gating == GATING_SIGMOID;
     /* llama.cpp knows the first GGUFs of GLM-4.7-Flash, which lack the key, by their vocabulary. */
     if (gating == GATING_UNSTATED)
@@ -145,6 +165,10 @@ Node *layer_mlp_beside_moe(Graph *graph, Node *x)
  */
 void per_layer_embeddings(Graph *graph, Node *embedded)
 {
+    if (arch_flag(graph, "ngram_embedding")) {
+        ngram_embeddings(graph);
+        return;
+    }
     const Network *network = graph_network(graph);
     size_t dim = hparam_count(graph, "embedding_length_per_layer_input", 0, 0, MAX_HEAD_DIM);
     size_t all = network->block_count * dim;

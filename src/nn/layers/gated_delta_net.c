@@ -93,6 +93,8 @@ Node *layer_gated_delta_net(Graph *graph, Node *x)
     Node *heads = op_delta_rule(graph, q, k, v, log_decay, beta, options);
     heads = head_norm(graph, "ssm_norm", heads, options.head_dim);
     Node *gate = inputs.gate ? inputs.gate : op_linear(graph, "attn_gate", x, v_rows);
-    heads = op_activation(graph, ACTIVATION_SILU, gate, heads);
+    heads = arch_flag(graph, "sigmoid_output_gate")
+                ? op_mul(graph, heads, op_sigmoid(graph, gate))
+                : op_activation(graph, ACTIVATION_SILU, gate, heads);
     return op_linear(graph, "ssm_out", heads, x->width);
 }

@@ -9,8 +9,9 @@
  * reaches the three matrices, so they count as routers. */
 #include "nn/layers/indexer.h"
 
+#include "nn/ops/compression.h"
+
 #define KEY_NORM_EPSILON 1e-6F
-enum { MAX_TOP_K = 1 << 16 };
 
 static bool has_own_indexer(const Graph *graph, size_t block)
 {
@@ -81,4 +82,28 @@ void indexer_select(Graph *graph, Node *x, Node *q_latent, AttentionOptions *att
     if (is_shared_later(graph))
         graph_share(graph, "selection", graph->block, selection);
     attention->selection = selection;
+}
+
+/* Qwen's indexer scores pools of tokens by their mean key, and weighs its heads alike:
+ *
+ *     q = rope(norm(Wq x))              [n_head, head_dim]
+ *     k = rope(norm(mean(Wk x)))        [head_dim], at the position of a pool's first token
+ */
+void indexer_select_pools(Graph *graph, Node *x, AttentionOptions *attention)
+{
+    if (!arch_flag(graph, "mean_pooled_indexer"))
+        return;
+    size_t pool = hparam_count(graph, "attention.compress_ratios", 0, 2, MAX_POOL);
+    size_t n_head = hparam_count(graph, "attention.indexer.head_count", 0, 1, MAX_HEADS);
+    size_t head_dim = hparam_count(graph, "attention.indexer.key_length", 0, 1, MAX_HEAD_DIM);
+    size_t top_k = hparam_count(graph, "attention.indexer.top_k", 0, pool, MAX_TOP_K);
+
+    Node *q = op_router_linear(graph, "indexer.q_proj", x, n_head * head_dim);
+    q = op_rope(graph, head_norm(graph, "indexer.q_norm", q, head_dim), n_head, ROPE_FULL);
+    Node *k = op_router_linear(graph, "indexer.k_proj", x, head_dim);
+    k = norm(graph, "indexer.k_norm", op_pool(graph, k, NULL, NULL, (PoolOptions){.pool = pool}));
+    k = op_rope_as(graph, k, 1, ROPE_FULL, (RopeUse){.pool = pool});
+    attention->pool = pool;
+    attention->selection =
+        op_select_keys(graph, q, k, NULL, (IndexerOptions){n_head, pool, top_k / pool});
 }

@@ -13,6 +13,8 @@ Layer *layer_named(const char *name)
         {"kimi_delta_attention", layer_kimi_delta_attention},
         {"mamba2", layer_mamba2},
         {"short_convolution", layer_short_convolution},
+        {"compressed_attention", layer_compressed_attention},
+        {"ngram_embedding", layer_ngram_embedding},
         {"mlp", layer_mlp},
         {"moe", layer_moe},
         {"mlp_beside_moe", layer_mlp_beside_moe},
@@ -29,6 +31,8 @@ bool block_has(Graph *graph, const char *condition)
     if (g_str_equal(condition, "experts"))
         return graph_network(graph)->n_expert > 0 &&
                graph->block >= hparam_count(graph, "leading_dense_block_count", 0, 0, UINT32_MAX);
+    if (g_str_equal(condition, "ngram_embedding"))
+        return block_has_ngram_embedding(graph);
     if (g_str_equal(condition, "router"))
         return graph_find(graph, "ffn_gate_inp.weight") != NULL;
     if (g_str_equal(condition, "linear_attention"))

@@ -64,6 +64,14 @@ Node *op_concat(Graph *graph, Node *a, Node *b, size_t n_head);
 Node *op_rope(Graph *graph, Node *x, size_t n_head, RopeKind kind);
 
 typedef struct {
+    bool at_end; /* it rotates a head's last dimensions */
+    bool undoes; /* by the opposite angles */
+    size_t pool; /* 0, or a row has the position of the first token in its pool of so many */
+} RopeUse;
+
+Node *op_rope_as(Graph *graph, Node *x, size_t n_head, RopeKind kind, RopeUse use);
+
+typedef struct {
     size_t n_head;
     size_t pool;  /* the consecutive tokens that share one key, which is in the last one's row */
     size_t top_k; /* the pools that are chosen */

@@ -57,6 +57,12 @@ void rope_read(Graph *graph, Rope ropes[ROPE_KINDS])
                           .base = hparam_real(graph, "rope.freq_base_swa", sliding_base),
                           .factor = 1,
                           .magnitude = 1};
+    /* DeepSeek-V4 undoes the rotation after attending, so it must change no length. */
+    if (arch_flag(graph, "compressed_rope")) {
+        full->base = hparam_real(graph, "attention.compress_rope_freq_base", NAN);
+        full->magnitude = 1;
+        full->without_growth = true;
+    }
     head_dim = hparam_count(graph, "attention.key_length_swa", head_dim, 2, VIEW_MAX_COLUMNS);
     sliding->dimensions =
         hparam_count(graph, "rope.dimension_count_swa", full->dimensions, 2, head_dim);
@@ -117,16 +123,20 @@ typedef struct {
     RopeKind kind;
     size_t head_dim, dimensions;
     bool interleaved;
+    RopeUse use;
 } RopeOptions;
 
 /* The backward pass of a rotation is the opposite rotation, which `sense` -1 gives. */
 static void rotate(const OpCall *call, const float *from, float *to, float sense)
 {
     const RopeOptions *options = call->node->options;
-    const float *angles =
-        call->rope_tables[options->kind] + *call->positions * 2 * options->dimensions;
+    size_t position = *call->positions - *call->positions % MAX(options->use.pool, 1);
+    const float *angles = call->rope_tables[options->kind] + position * 2 * options->dimensions;
+    size_t first = options->use.at_end ? options->head_dim - options->dimensions : 0;
+    if (options->use.undoes)
+        sense = -sense;
     floats_copy(to, from, call->node->width);
-    for (size_t at = 0; at < call->node->width; at += options->head_dim)
+    for (size_t at = first; at < call->node->width; at += options->head_dim)
         row_kernels()->rope(to + at, angles, options->dimensions, options->interleaved, sense);
 }
 
@@ -144,10 +154,16 @@ static const Op OP_ROPE = {.forward_row = rope_forward, .backward_row = rope_bac
 
 Node *op_rope(Graph *graph, Node *x, size_t n_head, RopeKind kind)
 {
+    return op_rope_as(graph, x, n_head, kind, (RopeUse){0});
+}
+
+Node *op_rope_as(Graph *graph, Node *x, size_t n_head, RopeKind kind, RopeUse use)
+{
     const Rope *rope = &graph_network(graph)->ropes[kind];
     if (rope->dimensions == 0)
         return x;
-    RopeOptions options = {kind, x->width / MAX(n_head, 1), rope->dimensions, rope->interleaved};
+    RopeOptions options = {kind, x->width / MAX(n_head, 1), rope->dimensions, rope->interleaved,
+                           use};
     if (options.dimensions > options.head_dim)
         graph_complain(graph, "RoPE rotates %zu dimensions of heads that have %zu",
                        options.dimensions, options.head_dim);
