@@ -55,6 +55,12 @@ static const Type types[] = {
     [TYPE_F64] = {"F64", TYPE_KIND_FLOAT, 28, true, 1, 8, 0},
     [TYPE_F8_E4M3] = {"F8_E4M3", TYPE_KIND_QUANTIZED, 43, true, 1, 1, 0},
     [TYPE_F8_E5M2] = {"F8_E5M2", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, true, 1, 1, 0},
+    [TYPE_Q1_0] = {"Q1_0", TYPE_KIND_QUANTIZED, 41, false, 128, sizeof(BlockQ10), 0},
+    [TYPE_IQ1_S] = {"IQ1_S", TYPE_KIND_QUANTIZED, 19, false, 256, sizeof(BlockIq1S), 0},
+    [TYPE_TQ1_0] = {"TQ1_0", TYPE_KIND_QUANTIZED, 34, false, 256, sizeof(BlockTq10), 0},
+    [TYPE_IQ1_M] = {"IQ1_M", TYPE_KIND_QUANTIZED, 29, false, 256, sizeof(BlockIq1M), 0},
+    [TYPE_TQ2_0] = {"TQ2_0", TYPE_KIND_QUANTIZED, 35, false, 256, sizeof(BlockTq20), 0},
+    [TYPE_Q2_0] = {"Q2_0", TYPE_KIND_QUANTIZED, 42, false, 64, sizeof(BlockQ20), 0},
 
     [TYPE_INT2] = SCALED("int2", 2),
     [TYPE_INT3] = SCALED("int3", 3),
@@ -73,14 +79,9 @@ static const Type types[] = {
     [TYPE_INT8_CONVROT] = SCALED("int8_convrot", 8),
     [TYPE_AFFINE8] = SCALED("affine8", 8),
 
+    /* ggml rounds activations to these two, and cannot multiply by weights in them. */
     {"Q8_1", TYPE_KIND_QUANTIZED, 9, false, 32, 36, 0},
     {"Q8_K", TYPE_KIND_QUANTIZED, 15, false, 256, 292, 0},
-    {"IQ1_S", TYPE_KIND_QUANTIZED, 19, false, 256, 50, 0},
-    {"IQ1_M", TYPE_KIND_QUANTIZED, 29, false, 256, 56, 0},
-    {"TQ1_0", TYPE_KIND_QUANTIZED, 34, false, 256, 54, 0},
-    {"TQ2_0", TYPE_KIND_QUANTIZED, 35, false, 256, 66, 0},
-    {"Q1_0", TYPE_KIND_QUANTIZED, 41, false, 128, 18, 0},
-    {"Q2_0", TYPE_KIND_QUANTIZED, 42, false, 64, 18, 0},
 
     /* Names MLX's layers of that width, which are read but not written. */
     {"int5", TYPE_KIND_QUANTIZED, NOT_IN_GGUF, false, 8, 5, 0},
@@ -129,6 +130,13 @@ const Type *type_named(const char *name)
         if (text_same_word(name, types[i].name))
             return &types[i];
     return NULL;
+}
+
+const Type *type_of_integers(uint64_t bits)
+{
+    static const TypeId holders[] = {TYPE_INT2, TYPE_INT2, TYPE_INT3, TYPE_INT4,
+                                     TYPE_INT6, TYPE_INT6, TYPE_INT8, TYPE_INT8};
+    return bits >= 1 && bits <= 8 ? type_get(holders[bits - 1]) : NULL;
 }
 
 const Type *type_counterpart(const Type *type)

@@ -33,6 +33,12 @@ typedef enum {
     TYPE_F64 = TYPE_ENCODED_COUNT,
     TYPE_F8_E4M3,
     TYPE_F8_E5M2,
+    TYPE_Q1_0,
+    TYPE_IQ1_S,
+    TYPE_TQ1_0,
+    TYPE_IQ1_M,
+    TYPE_TQ2_0,
+    TYPE_Q2_0,
     TYPE_DECODED_COUNT,
     /* Codes whose scales lie apart from them, in order of size; see scheme.h. */
     TYPE_INT2 = TYPE_DECODED_COUNT,
@@ -83,6 +89,9 @@ unsigned type_index(const Type *type);
 const Type *type_named(const char *name);
 const Type *type_from_gguf(uint32_t gguf_id);
 const Type *type_from_safetensors(const char *dtype);
+
+/* The narrowest scaled type that holds integers of that width; NULL unless it is 1 to 8 bits. */
+const Type *type_of_integers(uint64_t bits);
 
 /* The type whose name differs only in case, which other formats have in its place; or NULL. */
 const Type *type_counterpart(const Type *type);

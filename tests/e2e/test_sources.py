@@ -370,10 +370,10 @@ def test_a_quantized_gguf_is_decoded_with_one_warning() -> None:
 
 
 def test_a_type_with_no_decoder_is_browsed_but_not_converted() -> None:
-    source = write_model("gguf", {"blk.0.ffn_up.weight": hole("IQ1_S", 2, 256)})
-    assert "IQ1_S" in quantplan("inspect", source).stdout
+    source = write_model("gguf", {"blk.0.ffn_up.weight": hole("Q8_K", 2, 256)})
+    assert "Q8_K" in quantplan("inspect", source).stdout
     done = quantplan("run", source, "-o", "out.gguf", status=1)
-    assert "IQ1_S" in done.stderr.splitlines()[-1] and not Path("out.gguf").exists()
+    assert "Q8_K" in done.stderr.splitlines()[-1] and not Path("out.gguf").exists()
 
 
 def test_a_byte_order_mark_changes_nothing() -> None:

@@ -104,7 +104,7 @@ def test_rules_and_the_ratio_leave_carried_tensors_alone():
 
 
 def test_a_type_with_no_decoder_can_be_copied():
-    codes = Stored("IQ1_S", (2, 256), bytes(range(100)))
+    codes = Stored("Q8_K", (2, 256), bytes(range(146)) * 4)
     model = gguf_model({UP: codes, DOWN: noise(2, 256)})
     assert converted(model, "--exclude", "ffn_up")[UP] == codes
 

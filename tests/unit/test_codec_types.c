@@ -51,7 +51,7 @@ static void encoded_types_are_in_order_of_size(void **state)
         assert_true(id == 0 || type_bits(type_get(id - 1)) <= type_bits(type_get(id)));
     }
     assert_false(type_can_encode(type_named("F64")));
-    assert_false(type_can_decode(type_named("IQ1_S")));
+    assert_false(type_can_decode(type_named("Q8_K")));
 }
 
 static void users_may_spell_loosely_but_files_may_not(void **state)

@@ -109,3 +109,27 @@ typedef struct {
     StoredHalf d;
     uint8_t low[64], high[8], signs[32], multiples[4];
 } BlockIq3S;
+
+typedef struct {
+    StoredHalf d;
+    uint8_t low[32], words[8][2];
+} BlockIq1S;
+
+typedef struct {
+    uint8_t low[32], nibbles[16], words[4][2];
+} BlockIq1M;
+
+typedef struct {
+    uint8_t first[32], second[16], last[4];
+    StoredHalf scale;
+} BlockTq10;
+
+typedef struct {
+    uint8_t codes[64];
+    StoredHalf scale;
+} BlockTq20;
+
+typedef struct {
+    StoredHalf scale;
+    uint8_t codes[16];
+} BlockQ10, BlockQ20;

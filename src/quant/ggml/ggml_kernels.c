@@ -3,6 +3,7 @@
 
 #include "quant/ggml/codebook/decode.h"
 #include "quant/ggml/codebook/encode.h"
+#include "quant/ggml/types/decoded_only.h"
 #include "quant/ggml/types/recipes.h"
 #include "quant/simd/float8.h"
 #include "quant/simd/floats.h"
@@ -24,7 +25,13 @@ static const FloatCodec float_codecs[TYPE_DECODED_COUNT] = {
 };
 
 #define CODEC_ROW(id, name) [id] = {name##_encode, name##_decode},
-static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {EACH_RECIPE(CODEC_ROW)};
+static const BlockCodec block_codecs[TYPE_DECODED_COUNT] = {[TYPE_Q1_0] = {NULL, q1_0_decode},
+                                                            [TYPE_IQ1_S] = {NULL, iq1_s_decode},
+                                                            [TYPE_TQ1_0] = {NULL, tq1_0_decode},
+                                                            [TYPE_IQ1_M] = {NULL, iq1_m_decode},
+                                                            [TYPE_TQ2_0] = {NULL, tq2_0_decode},
+                                                            [TYPE_Q2_0] = {NULL, q2_0_decode},
+                                                            EACH_RECIPE(CODEC_ROW)};
 
 static void encode(const Type *type, const float *weights, size_t rows, size_t columns,
                    const float *importance, void *blocks)

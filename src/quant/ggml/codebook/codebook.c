@@ -116,17 +116,18 @@ static void add_vector(Codebook *book, size_t index, size_t number, size_t level
     book->indices[pattern] = (uint16_t)index;
 }
 
-/* Returns their number. */
-static size_t add_vectors(Codebook *book, const json_t *members, size_t level_count)
+/* The numbers of an entry's vectors, by index, as a new array of size_t. */
+static GArray *list_members(const json_t *entry)
 {
-    size_t count = 0, number = 0, qparams;
+    GArray *numbers = g_array_new(FALSE, FALSE, sizeof(size_t));
+    size_t number = 0, line;
     const json_t *digits;
-    json_array_foreach (members, qparams, digits)
+    json_array_foreach (json_object_get(entry, "members"), line, digits)
         for (const char *digit = json_string_value(digits); *digit; digit++)
             for (int bit = 0, bits = g_ascii_xdigit_value(*digit); bit < 4; bit++, number++)
                 if (bits >> bit & 1)
-                    add_vector(book, count++, number, level_count);
-    return count;
+                    g_array_append_val(numbers, number);
+    return numbers;
 }
 
 static Codebook *load(const Type *type)
@@ -141,8 +142,10 @@ static Codebook *load(const Type *type)
         book->levels[i] = (float)json_number_value(json_array_get(levels, i));
         book->levels[i + NEGATIVE_CODE] = -book->levels[i];
     }
-    families_find(book,
-                  add_vectors(book, json_object_get(entry, "members"), json_array_size(levels)));
+    g_autoptr(GArray) numbers = list_members(entry);
+    for (guint index = 0; index < numbers->len; index++)
+        add_vector(book, index, g_array_index(numbers, size_t, index), json_array_size(levels));
+    families_find(book, numbers->len);
     return book;
 }
 
@@ -156,4 +159,29 @@ const Codebook *codebook_of(const Type *type)
         *book = load(type);
     pthread_mutex_unlock(&lock);
     return *book;
+}
+
+enum { IQ1_VECTORS = 2048, IQ1_LEVELS = 3 };
+static float iq1_vectors[IQ1_VECTORS * OCTET];
+
+static void load_iq1_vectors(void)
+{
+    json_auto_t *document = embedded_json("codebooks.json");
+    const json_t *entry = json_object_get(document, "IQ1_S");
+    const json_t *levels = json_object_get(entry, "levels");
+    g_autoptr(GArray) numbers = list_members(entry);
+    g_assert(numbers->len == IQ1_VECTORS);
+    for (size_t index = 0; index < IQ1_VECTORS; index++) {
+        size_t number = g_array_index(numbers, size_t, index);
+        for (size_t i = 0; i < OCTET; i++, number /= IQ1_LEVELS)
+            iq1_vectors[index * OCTET + i] =
+                (float)json_number_value(json_array_get(levels, number % IQ1_LEVELS));
+    }
+}
+
+const float *codebook_iq1_vectors(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_iq1_vectors);
+    return iq1_vectors;
 }

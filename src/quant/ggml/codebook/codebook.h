@@ -75,3 +75,5 @@ static inline int half_bits(size_t length)
 bool type_has_codebook(const Type *type);
 /* Made on first use, and kept for the life of the process. */
 const Codebook *codebook_of(const Type *type);
+/* The same for the vectors that IQ1_S and IQ1_M share, by index. Each is an octet. */
+const float *codebook_iq1_vectors(void);
