@@ -94,6 +94,7 @@ libengine_a_SOURCES += \
 	src/export/gguf/architecture.c src/export/gguf/architecture.h \
 	src/export/gguf/block_attention.c src/export/gguf/block_attention.h \
 	src/export/gguf/convert.c \
+	src/export/gguf/fp4_blocks.c src/export/gguf/fp4_blocks.h \
 	src/export/gguf/general.c src/export/gguf/general.h \
 	src/export/gguf/hyperparameters.c \
 	src/export/gguf/layer_types.c src/export/gguf/layer_types.h \
@@ -139,8 +140,10 @@ libengine_a_SOURCES += \
 	src/formats/compressed_tensors_config.c \
 	src/formats/compressed_tensors_read.c \
 	src/formats/format.c src/formats/format.h \
+	src/formats/gptq_read.c \
 	src/formats/mlx.c \
 	src/formats/module_names.c src/formats/module_names.h \
+	src/formats/mxfp4_stacks.c \
 	src/formats/own_layout.c \
 	src/formats/parts.c src/formats/parts.h \
 	src/formats/storage.c src/formats/storage.h
@@ -377,6 +380,7 @@ libengine_a_SOURCES += \
 	src/quant/ggml/rounding.h \
 	src/quant/ggml/scales.h \
 	src/quant/ggml/tile.h \
+	src/quant/ggml/types/decoded_only.h \
 	src/quant/ggml/types/iq4_nl.h \
 	src/quant/ggml/types/iq4_xs.h \
 	src/quant/ggml/types/mxfp4.h \

@@ -296,7 +296,7 @@ static bool run_blocks(const TensorEncoding *encoding, Slice slice, Scratch *scr
     size_t count = slice.rows * view->columns;
     scratch_reserve(scratch, count);
 
-    bool copied = type == view->type && view->input;
+    bool copied = type == view->type && view_can_copy(view);
     if (copied) {
         scratch->held = NULL;
         if (!view_read_stored(view, slice.first_row, slice.rows, scratch->blocks, error))

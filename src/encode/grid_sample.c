@@ -51,7 +51,7 @@ bool grid_sample(const ExportTensor *tensor, const TensorStorage *storage, GridS
     const Type *type = storage->type;
     const View *view = encoder_view(tensor, type);
     if (!type_can_plan(type) || type == type_get(TYPE_F32) || storage->copied || view->rows == 0 ||
-        view->shape.rank < 2 || (type == view->type && view->input))
+        view->shape.rank < 2 || (type == view->type && view_can_copy(view)))
         return true;
     size_t columns = view->columns, rows = MIN(divide_up(RUN_WEIGHTS, columns), view->rows);
     size_t runs = MIN(RUNS, divide_up(view->rows - rows + 1, ROW_MULTIPLE)), count = rows * columns;

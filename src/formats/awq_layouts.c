@@ -6,9 +6,7 @@
 
 enum {
     SYMMETRIC_ZERO = 8,
-    BLOCK = 32,               /* columns at a time: a fixed count lets the compiler use vectors */
-    SKIP_WORTH_A_CALL = 4096, /* bytes that take about as long to copy as a system call takes */
-    READ_BYTES = 256 << 10
+    BLOCK = 32 /* columns at a time: a fixed count lets the compiler use vectors */
 };
 
 /* The row, among eight, whose code is in each nibble of a GEMM word. */
@@ -77,19 +75,14 @@ static inline void split_block(uint8_t *codes, size_t width, size_t count, const
             codes[nibble_rows[nibble] * width + i] = block[i] >> AWQ_BITS * nibble & 15;
 }
 
-/* A band's share of a GEMM part: `length` bytes at `offset` in each of its lines. */
-typedef struct {
-    size_t lines, length;
-    uint64_t offset, stride;
-} GemmStrip;
-
-static GemmStrip strip_of(const Band *band, size_t lines, size_t bits)
+/* A band's share of a GEMM part. */
+static PartStrip strip_of(const Band *band, size_t lines, size_t bits)
 {
-    return (GemmStrip){lines, band->rows * bits / 8, band->first_row * bits / 8,
+    return (PartStrip){lines, band->rows * bits / 8, band->first_row * bits / 8,
                        band->all_rows * bits / 8};
 }
 
-static bool write_strip(const PartWriter *writer, size_t part, GemmStrip strip, const void *bytes,
+static bool write_strip(const PartWriter *writer, size_t part, PartStrip strip, const void *bytes,
                         GError **error)
 {
     if (strip.length == strip.stride)
@@ -98,23 +91,6 @@ static bool write_strip(const PartWriter *writer, size_t part, GemmStrip strip, 
         if (!part_write(writer, part, strip.offset + line * strip.stride,
                         (const char *)bytes + line * strip.length, strip.length, error))
             return false;
-    return true;
-}
-
-static bool read_strip(const StoredPart *part, GemmStrip strip, void *bytes, GError **error)
-{
-    bool far_apart = strip.stride - strip.length >= SKIP_WORTH_A_CALL;
-    size_t together = far_apart ? 1 : MAX(READ_BYTES / strip.stride, 1);
-    g_autofree char *buffer = g_malloc((together - 1) * strip.stride + strip.length);
-    for (size_t line = 0; line < strip.lines; line += together) {
-        size_t count = MIN(together, strip.lines - line);
-        if (!part_read(part, strip.offset + line * strip.stride, buffer,
-                       (count - 1) * strip.stride + strip.length, error))
-            return false;
-        for (size_t i = 0; i < count; i++)
-            memcpy((char *)bytes + (line + i) * strip.length, buffer + i * strip.stride,
-                   strip.length);
-    }
     return true;
 }
 
@@ -140,7 +116,7 @@ static bool read_gemm_codes(const StoredPart *part, const Band *band, uint8_t *c
 {
     size_t stride = band->rows / AWQ_PER_WORD;
     g_autofree uint32_t *words = g_new(uint32_t, width * stride);
-    if (!read_strip(part, strip_of(band, width, AWQ_BITS), words, error))
+    if (!part_read_strip(part, strip_of(band, width, AWQ_BITS), words, error))
         return false;
     for (size_t word = 0; word < stride; word++) {
         uint8_t *rows = codes + word * AWQ_PER_WORD * width;
@@ -179,7 +155,7 @@ static bool read_gemm_scales(const StoredPart *part, const Band *band, float *sc
     const Type *type = part->tensor.type;
     size_t count = band->rows * band->groups;
     g_autofree void *bytes = g_malloc(type_bytes(type, count));
-    if (!read_strip(part, strip_of(band, band->groups, type_bytes(type, 8)), bytes, error))
+    if (!part_read_strip(part, strip_of(band, band->groups, type_bytes(type, 8)), bytes, error))
         return false;
     g_autofree float *turned = g_new(float, count);
     codec_decode(type, bytes, count, turned);

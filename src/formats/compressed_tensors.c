@@ -299,4 +299,5 @@ const Format format_compressed_tensors = {
     .clash = compressed_tensors_clash,
     .find_layers = compressed_tensors_find_layers,
     .unpack = compressed_tensors_unpack,
+    .read_blocks = compressed_tensors_read_blocks,
 };

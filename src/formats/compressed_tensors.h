@@ -3,9 +3,15 @@
 
 #include "formats/format.h"
 
-/* The places of a layer's parts. The last two may be missing. */
-enum { COMPRESSED_CODES, COMPRESSED_SCALES, COMPRESSED_SHAPE, COMPRESSED_ZERO_POINTS };
-/* NVFP4 has these in place of the last two. */
+/* The places of a layer's parts. The last three may be missing. */
+enum {
+    COMPRESSED_CODES,
+    COMPRESSED_SCALES,
+    COMPRESSED_SHAPE,
+    COMPRESSED_ZERO_POINTS,
+    COMPRESSED_GROUP_INDEX
+};
+/* NVFP4 has these in their place. */
 enum { COMPRESSED_GLOBAL_SCALE = COMPRESSED_SHAPE, COMPRESSED_INPUT_SCALE };
 
 enum { COMPRESSED_WORD_BITS = 32 };
@@ -41,3 +47,5 @@ void compressed_tensors_describe(json_t *config, const HfModule *modules, size_t
 bool compressed_tensors_find_layers(PartTable *table, const json_t *config, GPtrArray *layers,
                                     GError **error);
 bool compressed_tensors_unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error);
+bool compressed_tensors_read_blocks(const StoredLayer *layer, uint64_t first, size_t count,
+                                    void *blocks, GError **error);

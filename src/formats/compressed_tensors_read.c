@@ -1,18 +1,25 @@
-/* Finds and unpacks the layers of a compressed-tensors folder, and those of the plain "fp8" method,
- * which differ only in the name of their scales.
+/* Finds and unpacks the layers of a compressed-tensors folder, and those of the "fp8" and "mxfp8"
+ * methods and of NVIDIA's ModelOpt, which store the same bytes under other names:
+ *
+ *                          packed codes      scales                  NVFP4's upper scale
+ *     compressed-tensors   weight_packed     weight_scale            1 / weight_global_scale
+ *     ModelOpt             weight            weight_scale            weight_scale_2
+ *     fp8, mxfp8           weight            weight_scale, scale or weight_scale_inv
  *
  * A layer's scheme is the one in config.json that its tensors fit. Matching targets instead would
  * take the names and classes of the engine's own modules. */
 #include "base/json.h"
+#include "container/header.h"
 #include "formats/compressed_tensors.h"
 #include "formats/parts.h"
 #include "quant/scaled/bit_stream.h"
 
 #include <string.h>
 
-enum { MAX_SCHEMES = 256, MAX_TILE = 1024 };
+enum { MAX_SCHEMES = 256, MAX_TILE = 1024, DEFAULT_TILE = 128 };
 
 typedef struct {
+    const Format *format;
     PartTable *table;
     GPtrArray *layers;
     GArray *schemes; /* of QuantScheme */
@@ -23,13 +30,6 @@ static bool says(const json_t *object, const char *key, const char *text)
     return g_strcmp0(member_text(object, key), text) == 0;
 }
 
-static const Type *integer_type(json_int_t bits)
-{
-    static const TypeId holders[] = {TYPE_INT2, TYPE_INT2, TYPE_INT3, TYPE_INT4,
-                                     TYPE_INT6, TYPE_INT6, TYPE_INT8, TYPE_INT8};
-    return bits >= 1 && bits <= 8 ? type_get(holders[bits - 1]) : NULL;
-}
-
 /* These two return what cannot be decoded, or NULL. */
 
 static const char *read_tiles(const json_t *sides, QuantScheme *scheme)
@@ -37,6 +37,11 @@ static const char *read_tiles(const json_t *sides, QuantScheme *scheme)
     json_int_t side = json_integer_value(json_array_get(sides, 0));
     if (scheme->levels != LEVELS_FP8)
         return "integers in blocks";
+    if (side == 1 && json_integer_value(json_array_get(sides, 1)) == MXFP4_GROUP) {
+        scheme->granularity = PER_GROUP;
+        scheme->group = MXFP4_GROUP;
+        return NULL;
+    }
     if (side < 1 || side > MAX_TILE || side != json_integer_value(json_array_get(sides, 1)))
         return "blocks that are not squares of up to 1024";
     scheme->granularity = PER_TILE;
@@ -60,7 +65,7 @@ static const char *read_scheme(const json_t *weights, QuantScheme *scheme)
     }
     if (is_float && (bits != 8 || !symmetric))
         return "other floats than FP8, NVFP4 and MXFP4";
-    scheme->type = is_float ? type_get(TYPE_FP8) : integer_type(bits);
+    scheme->type = is_float ? type_get(TYPE_FP8) : type_of_integers((uint64_t)bits);
     if (!scheme->type)
         return "integers that are not of 1 to 8 bits";
     scheme->bits = (unsigned)bits;
@@ -117,41 +122,68 @@ static const char *read_fp8_method(const json_t *settings, GArray *schemes)
     for (scheme.granularity = PER_TENSOR; scheme.granularity <= PER_CHANNEL; scheme.granularity++)
         g_array_append_val(schemes, scheme);
     const json_t *sides = json_object_get(settings, "weight_block_size");
+    scheme.granularity = PER_TILE;
+    scheme.group = DEFAULT_TILE;
     const char *problem = json_is_array(sides) ? read_tiles(sides, &scheme) : NULL;
-    if (scheme.granularity == PER_TILE)
-        g_array_append_val(schemes, scheme);
+    g_array_append_val(schemes, scheme);
+
+    /* Such a folder may mix in microscaled layers, which each publisher announces in its own way.
+     */
+    scheme.granularity = PER_GROUP;
+    scheme.group = MXFP4_GROUP;
+    QuantScheme microscaled[] = {scheme, e2m1_scheme(type_get(TYPE_SCALED_MXFP4), RANGE_MSE),
+                                 e2m1_scheme(type_get(TYPE_SCALED_NVFP4), RANGE_MSE)};
+    g_array_append_vals(schemes, microscaled, G_N_ELEMENTS(microscaled));
     return problem;
 }
 
-static bool refuse(const PartTable *table, const char *what, GError **error)
+static bool refuse(const LayerFinder *finder, const char *what, GError **error)
 {
     return status_fail(error,
-                       "%s: is quantized by compressed-tensors with %s, which quantplan cannot "
+                       "%s: is quantized by %s with %s, which quantplan cannot "
                        "decode; start from the model in F32, F16 or BF16",
-                       table->path, what);
+                       finder->table->path, finder->format->name, what);
 }
 
 /* What has been found of a layer. */
 typedef struct {
-    const char *name, *scales_tail;
+    const char *name;
+    Part scales_name; /* only its tail and naming */
     const StoredPart *codes, *scales, *zero_points;
     bool packed;
     bool in_nibbles; /* as only E2M1 is packed */
     Shape shape;
 } CompressedLayer;
 
+/* Whether they are powers of two, as bytes. */
+static bool are_exponents(const Type *scales)
+{
+    return scales == type_from_safetensors("U8") || scales == type_from_safetensors("F8_E8M0");
+}
+
+static bool scales_fit(const QuantScheme *scheme, const Type *scales)
+{
+    if (scales->kind == TYPE_KIND_FLOAT)
+        return true;
+    return scheme->levels == LEVELS_FP8 && scheme->granularity != PER_TENSOR &&
+           are_exponents(scales);
+}
+
 static bool fits(const QuantScheme *scheme, const CompressedLayer *found)
 {
-    if (scheme->granularity == PER_GROUP && found->shape.dims[1] % scheme->group != 0)
+    if ((scheme->granularity == PER_GROUP && found->shape.dims[1] % scheme->group != 0) ||
+        (scheme->levels == LEVELS_E2M1) != found->in_nibbles ||
+        (!found->in_nibbles && !scales_fit(scheme, found->scales->tensor.type)))
         return false;
-    Part codes = scheme->levels == LEVELS_E2M1
-                     ? e2m1_codes_part("", &found->shape)
-                     : compressed_tensors_codes(scheme, &found->shape, found->packed);
     Shape scales = compressed_tensors_scales_shape(scheme, &found->shape);
+    if (shape_elements(&scales) != shape_elements(&found->scales->tensor.shape))
+        return false;
+    if (found->in_nibbles)
+        return true;
+    Part codes = compressed_tensors_codes(scheme, &found->shape, found->packed);
     return codes.type == found->codes->tensor.type &&
            shape_equal(&codes.shape, &found->codes->tensor.shape) &&
-           !(found->packed && scheme->levels == LEVELS_FP8) &&
-           shape_elements(&scales) == shape_elements(&found->scales->tensor.shape);
+           !(found->packed && scheme->levels == LEVELS_FP8);
 }
 
 /* Old versions store a zero point of 0 for symmetric schemes too. */
@@ -195,15 +227,31 @@ static bool read_shape(const LayerFinder *finder, CompressedLayer *found, GError
                        finder->table->path, found->name);
 }
 
-static bool take_e2m1(StoredLayer *layer, PartTable *table, GError **error)
+static Part scales_part(const CompressedLayer *found, const QuantScheme *scheme)
+{
+    return (Part){found->scales_name.tail, found->scales_name.naming, found->scales->tensor.type,
+                  compressed_tensors_scales_shape(scheme, &found->shape)};
+}
+
+static bool take_e2m1(const CompressedLayer *found, StoredLayer *layer, PartTable *table,
+                      GError **error)
 {
     Parts parts = compressed_tensors_e2m1_parts(&layer->scheme, &layer->shape);
+    parts.parts[COMPRESSED_CODES].type = found->codes->tensor.type;
+    Part scales = scales_part(found, &layer->scheme);
+    if (scheme_is_nvfp4(&layer->scheme) || !are_exponents(scales.type))
+        scales.type = parts.parts[COMPRESSED_SCALES].type;
+    parts.parts[COMPRESSED_SCALES] = scales;
+    if (!found->packed) {
+        parts.parts[COMPRESSED_CODES].tail = "";
+        parts.parts[COMPRESSED_GLOBAL_SCALE].tail = "_scale_2";
+    }
     float global_scale = 1;
     if (!stored_layer_take_all(layer, table, &parts, error) ||
         (scheme_is_nvfp4(&layer->scheme) &&
          !part_read_floats(&layer->parts[COMPRESSED_GLOBAL_SCALE], 0, 1, &global_scale, error)))
         return false;
-    layer->shared.scale = 1 / global_scale;
+    layer->shared.scale = found->packed ? 1 / global_scale : global_scale;
     return true;
 }
 
@@ -213,10 +261,14 @@ static bool take_parts(const LayerFinder *finder, const CompressedLayer *found, 
     const QuantScheme *scheme = &layer->scheme;
     Part parts[] = {[COMPRESSED_CODES] =
                         compressed_tensors_codes(scheme, &layer->shape, found->packed),
-                    [COMPRESSED_SCALES] = {found->scales_tail, PART_APPENDS, scheme->scale_type,
-                                           compressed_tensors_scales_shape(scheme, &layer->shape)},
+                    [COMPRESSED_SCALES] = scales_part(found, scheme),
                     [COMPRESSED_SHAPE] = {.tail = found->packed ? "_shape" : NULL},
-                    [COMPRESSED_ZERO_POINTS] = {0}};
+                    [COMPRESSED_GROUP_INDEX] = {0}};
+    if (part_table_find(finder->table, found->name, "_g_idx", PART_APPENDS)) {
+        parts[COMPRESSED_GROUP_INDEX] = (Part){
+            "_g_idx", PART_APPENDS, type_from_safetensors("I32"), {1, {layer->shape.dims[1]}}};
+        layer->group_index = &layer->parts[COMPRESSED_GROUP_INDEX];
+    }
     if (scheme->levels == LEVELS_ZERO_POINT) {
         bool in_words = found->packed &&
                         (!found->zero_points || found->zero_points->tensor.type->block_bytes > 1);
@@ -232,10 +284,8 @@ static bool take_parts(const LayerFinder *finder, const CompressedLayer *found, 
 static bool add_layer(const LayerFinder *finder, CompressedLayer *found, GError **error)
 {
     PartTable *table = finder->table;
-    if (part_table_find(table, found->name, "_g_idx", PART_APPENDS))
-        return refuse(table, "activation ordering (weight_g_idx)", error);
-    if (!found->in_nibbles && found->scales->tensor.type->kind != TYPE_KIND_FLOAT)
-        return refuse(table, "scales that are not plain floats, as in MXFP8", error);
+    if (part_table_find(table, found->name, "pre_quant_scale", PART_REPLACES_WEIGHT))
+        return refuse(finder, "inputs that are scaled first (pre_quant_scale)", error);
     if (!read_shape(finder, found, error))
         return false;
     found->zero_points = part_table_find(table, found->name, "_zero_point", PART_APPENDS);
@@ -247,12 +297,17 @@ static bool add_layer(const LayerFinder *finder, CompressedLayer *found, GError 
             "restore the config.json that was saved with them",
             table->path, found->name);
     QuantScheme scheme = *common;
+    const Type *scale_type = found->scales->tensor.type;
     if (scheme.levels != LEVELS_E2M1)
-        scheme.scale_type = found->scales->tensor.type;
-    StoredLayer *layer = stored_layer_add(finder->layers, &format_compressed_tensors, found->name,
-                                          &found->shape, &scheme);
+        scheme.scale_type = are_exponents(scale_type) ? type_get(TYPE_F32) : scale_type;
+    if (part_table_find(table, found->name, "_g_idx", PART_APPENDS) &&
+        (scheme.granularity != PER_GROUP || scheme.levels == LEVELS_FP8 || found->in_nibbles))
+        return refuse(finder, "activation ordering (weight_g_idx) outside groups of integers",
+                      error);
+    StoredLayer *layer =
+        stored_layer_add(finder->layers, finder->format, found->name, &found->shape, &scheme);
     if (scheme.levels == LEVELS_E2M1)
-        return take_e2m1(layer, table, error);
+        return take_e2m1(found, layer, table, error);
     return take_parts(finder, found, layer, error) &&
            (scheme.granularity != PER_TENSOR ||
             part_read_floats(&layer->parts[COMPRESSED_SCALES], 0, 1, &layer->shared.scale, error));
@@ -275,47 +330,98 @@ static void drop_other_scales(PartTable *table)
     }
 }
 
-static bool find_layer(const LayerFinder *finder, const StoredPart *scales, const char *tail,
+/* The weight that a tensor would be the scales of, if they are spelled so, as a new string; or
+ * NULL. */
+static char *weight_of(const char *scales, const Part *spelling)
+{
+    if (!g_str_has_suffix(scales, spelling->tail))
+        return NULL;
+    int stem = (int)(strlen(scales) - strlen(spelling->tail));
+    if (spelling->naming == PART_APPENDS)
+        return g_strndup(scales, (size_t)stem);
+    return stem > 0 && scales[stem - 1] == '.' ? g_strdup_printf("%.*sweight", stem, scales) : NULL;
+}
+
+static bool find_layer(const LayerFinder *finder, const StoredPart *scales, const Part *spelling,
                        GError **error)
 {
-    const char *scales_name = scales->tensor.name;
-    if (!g_str_has_suffix(scales_name, tail) ||
-        !g_hash_table_contains(finder->table->by_name, scales_name))
+    g_autofree char *name = weight_of(scales->tensor.name, spelling);
+    if (!name || !g_hash_table_contains(finder->table->by_name, scales->tensor.name))
         return true;
-    g_autofree char *name = g_strndup(scales_name, strlen(scales_name) - strlen(tail));
-    CompressedLayer found = {.name = name, .scales_tail = tail, .scales = scales};
+    CompressedLayer found = {.name = name, .scales_name = *spelling, .scales = scales};
     found.codes = part_table_find(finder->table, name, "_packed", PART_APPENDS);
     found.packed = found.codes != NULL;
-    found.in_nibbles = found.packed && found.codes->tensor.type == type_from_safetensors("U8");
     if (!found.packed)
         found.codes = part_table_find(finder->table, name, "", PART_APPENDS);
     if (!found.codes || found.codes->tensor.type->kind == TYPE_KIND_FLOAT)
         return true;
+    const Type *codes = found.codes->tensor.type;
+    found.in_nibbles = codes->kind == TYPE_KIND_OTHER && codes->block_bytes == 1 &&
+                       (found.packed || scales->tensor.type->kind != TYPE_KIND_FLOAT);
     return add_layer(finder, &found, error);
+}
+
+/* `read_schemes` lists the schemes that the config's `settings` allow. */
+static bool find_all(const Format *format, PartTable *table, const json_t *settings,
+                     const char *(*read_schemes)(const json_t *, GArray *), GPtrArray *layers,
+                     GError **error)
+{
+    static const Part spellings[] = {{.tail = "_scale", .naming = PART_APPENDS},
+                                     {.tail = "_scale_inv", .naming = PART_APPENDS},
+                                     {.tail = "scale", .naming = PART_REPLACES_WEIGHT}};
+    if (!settings)
+        return true;
+    g_autoptr(GArray) schemes = g_array_new(FALSE, FALSE, sizeof(QuantScheme));
+    LayerFinder finder = {format, table, layers, schemes};
+    const char *problem = read_schemes(settings, schemes);
+    if (problem)
+        return refuse(&finder, problem, error);
+
+    guint before = layers->len;
+    for (guint i = 0; i < table->parts->len; i++)
+        for (size_t k = 0; k < G_N_ELEMENTS(spellings); k++)
+            if (!find_layer(&finder, table->parts->pdata[i], &spellings[k], error))
+                return false;
+    if (layers->len > before)
+        drop_other_scales(table);
+    return true;
 }
 
 bool compressed_tensors_find_layers(PartTable *table, const json_t *config, GPtrArray *layers,
                                     GError **error)
 {
+    const Format *format = &format_compressed_tensors;
     const json_t *fp8 = format_config_section(config, "fp8");
-    const json_t *settings = fp8 ? fp8 : format_config_section(config, "compressed-tensors");
-    if (!settings)
-        return true;
-    g_autoptr(GArray) schemes = g_array_new(FALSE, FALSE, sizeof(QuantScheme));
-    const char *problem = (fp8 ? read_fp8_method : read_groups)(settings, schemes);
-    if (problem)
-        return refuse(table, problem, error);
-
-    LayerFinder finder = {table, layers, schemes};
-    guint before = layers->len;
-    for (guint i = 0; i < table->parts->len; i++)
-        if (!find_layer(&finder, table->parts->pdata[i], "_scale", error) ||
-            !find_layer(&finder, table->parts->pdata[i], "_scale_inv", error))
-            return false;
-    if (layers->len > before)
-        drop_other_scales(table);
-    return true;
+    fp8 = fp8 ? fp8 : format_config_section(config, "mxfp8");
+    if (fp8)
+        return find_all(format, table, fp8, read_fp8_method, layers, error);
+    return find_all(format, table, format_config_section(config, format->name), read_groups, layers,
+                    error);
 }
+
+static const char *read_modelopt(const json_t *settings, GArray *schemes)
+{
+    const char *algorithm = member_text(settings, "quant_algo");
+    if (algorithm && (strstr(algorithm, "INT") || g_str_equal(algorithm, "W4A8_AWQ")))
+        return "integers";
+    return read_fp8_method(settings, schemes);
+}
+
+static bool find_modelopt_layers(PartTable *table, const json_t *config, GPtrArray *layers,
+                                 GError **error)
+{
+    static const char *const methods[] = {"modelopt", "modelopt_fp4", "modelopt_mixed"};
+    const json_t *settings = NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(methods) && !settings; i++)
+        settings = format_config_section(config, methods[i]);
+    return find_all(&format_modelopt, table, settings, read_modelopt, layers, error);
+}
+
+const Format format_modelopt = {.name = "modelopt",
+                                .needs_config = true,
+                                .find_layers = find_modelopt_layers,
+                                .unpack = compressed_tensors_unpack,
+                                .read_blocks = compressed_tensors_read_blocks};
 
 static bool holds_words(const StoredPart *part)
 {
@@ -388,6 +494,63 @@ static bool unpack_e2m1(const StoredLayer *layer, QuantizedSpan *span, GError **
     return e2m1_read_codes(&layer->parts[COMPRESSED_CODES], LOW_NIBBLE_FIRST, span, error);
 }
 
+/* GGUF's block has its scales, then each group's codes with i and i + group / 2 in a byte. */
+static inline void repack_groups(const uint8_t *restrict pairs, size_t groups, size_t length,
+                                 uint8_t *restrict codes)
+{
+    size_t half = length / 4; /* the bytes that hold half a group */
+    for (size_t group = 0; group < groups; group++, pairs += 2 * half, codes += 2 * half) {
+        for (size_t i = 0; i < half; i++) {
+            codes[2 * i] = (uint8_t)((pairs[i] & 15) | pairs[half + i] << 4);
+            codes[2 * i + 1] = (uint8_t)(pairs[i] >> 4 | (pairs[half + i] & 0xF0));
+        }
+    }
+}
+
+bool compressed_tensors_read_blocks(const StoredLayer *layer, uint64_t first, size_t count,
+                                    void *blocks, GError **error)
+{
+    const Type *type = type_counterpart(layer->scheme.type);
+    const StoredPart *stored_scales = &layer->parts[COMPRESSED_SCALES];
+    size_t group = layer->scheme.group, in_block = type->block_length / group;
+    g_autofree uint8_t *pairs = g_malloc(count / 2);
+    g_autofree uint8_t *scales = g_malloc(count / group);
+    if (!part_read(&layer->parts[COMPRESSED_CODES], first / 2, pairs, count / 2, error) ||
+        !part_read(stored_scales, first / group, scales, count / group, error))
+        return false;
+    bool is_nvfp4 = scheme_is_nvfp4(&layer->scheme);
+    uint8_t not_a_number = is_nvfp4 ? 0x7F : 0xFF, *block = blocks;
+    for (size_t done = 0; done < count / group; done += in_block, block += type->block_bytes) {
+        for (size_t k = 0; k < in_block; k++) {
+            if (scales[done + k] >= not_a_number)
+                return header_corrupt(stored_scales->input, error,
+                                      "tensor %s holds a scale that is negative or NaN",
+                                      stored_scales->tensor.name);
+            block[k] = scales[done + k];
+        }
+        /* A constant length lets the compiler use vectors. */
+        if (is_nvfp4)
+            repack_groups(pairs + done * group / 2, in_block, NVFP4_GROUP, block + in_block);
+        else
+            repack_groups(pairs + done * group / 2, in_block, MXFP4_GROUP, block + in_block);
+    }
+    return true;
+}
+
+static bool read_scales(const StoredLayer *layer, uint64_t first, size_t count, QuantizedSpan *span,
+                        GError **error)
+{
+    const StoredPart *part = &layer->parts[COMPRESSED_SCALES];
+    if (!are_exponents(part->tensor.type))
+        return part_read_floats(part, first, count, span->scales, error);
+    g_autofree uint8_t *exponents = g_malloc(count);
+    if (!part_read(part, first, exponents, count, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        span->scales[i] = ldexpf(1, exponents[i] - 127);
+    return true;
+}
+
 bool compressed_tensors_unpack(const StoredLayer *layer, QuantizedSpan *span, GError **error)
 {
     const QuantScheme *scheme = &layer->scheme;
@@ -398,8 +561,7 @@ bool compressed_tensors_unpack(const StoredLayer *layer, QuantizedSpan *span, GE
     if (scheme->levels == LEVELS_E2M1)
         return unpack_e2m1(layer, span, error);
     if (!read_codes(layer, span, error) ||
-        (!whole &&
-         !part_read_floats(&layer->parts[COMPRESSED_SCALES], first, count, span->scales, error)))
+        (!whole && !read_scales(layer, first, count, span, error)))
         return false;
     if (scheme->levels != LEVELS_ZERO_POINT)
         return true;

@@ -39,6 +39,13 @@ const Format *const *format_all(void)
     return formats;
 }
 
+const Format *const *format_sources_only(void)
+{
+    static const Format *const rows[] = {&format_gptq, &format_modelopt, &format_mxfp4_stacks,
+                                         NULL};
+    return rows;
+}
+
 const char *const *format_names(void)
 {
     static const char *names[G_N_ELEMENTS(formats)];

@@ -136,6 +136,10 @@ typedef struct Format {
     bool (*find_layers)(PartTable *table, const json_t *config, GPtrArray *layers, GError **error);
     /* Fills what scheme_decode reads, for a span that is aligned as `pack`'s are. */
     bool (*unpack)(const StoredLayer *layer, QuantizedSpan *span, GError **error);
+    /* Gives whole blocks of an MXFP4 or NVFP4 layer's weights as GGUF lays them out, with every bit
+     * of their codes and scales. May be NULL. */
+    bool (*read_blocks)(const StoredLayer *layer, uint64_t first, size_t count, void *blocks,
+                        GError **error);
 } Format;
 
 #define TYPE_BIT(id) (UINT64_C(1) << (id))
@@ -146,6 +150,9 @@ const Format *format_named(const char *name);
 /* Both lists end in NULL. */
 const Format *const *format_all(void);
 const char *const *format_names(void);
+/* Those that are read but never written, ended by NULL. Their rows have only a name, `needs_config`
+ * and the functions that read. */
+const Format *const *format_sources_only(void);
 
 /* Every format holds F16, BF16 and F32. */
 bool format_holds(const Format *format, const Type *type);
@@ -183,4 +190,5 @@ json_t *format_float_modules(const HfModule *modules, size_t count);
 
 /* The rows, for the folders of formats and their exports. */
 extern const Format format_gguf, format_compressed_tensors, format_awq, format_bitsandbytes,
-    format_mlx, format_comfyui, format_own_layout;
+    format_mlx, format_comfyui, format_own_layout, format_gptq, format_modelopt,
+    format_mxfp4_stacks;

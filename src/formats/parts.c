@@ -108,6 +108,27 @@ bool part_read_signed(const StoredPart *part, uint64_t first, size_t count, unsi
     return true;
 }
 
+bool part_read_strip(const StoredPart *part, PartStrip strip, void *bytes, GError **error)
+{
+    enum {
+        SKIP_WORTH_A_CALL = 4096, /* bytes that take about as long to copy as a system call takes */
+        READ_BYTES = 256 << 10
+    };
+    bool far_apart = strip.stride - strip.length >= SKIP_WORTH_A_CALL;
+    size_t together = far_apart ? 1 : MAX(READ_BYTES / strip.stride, 1);
+    g_autofree char *buffer = g_malloc((together - 1) * strip.stride + strip.length);
+    for (size_t line = 0; line < strip.lines; line += together) {
+        size_t count = MIN(together, strip.lines - line);
+        if (!part_read(part, strip.offset + line * strip.stride, buffer,
+                       (count - 1) * strip.stride + strip.length, error))
+            return false;
+        for (size_t i = 0; i < count; i++)
+            memcpy((char *)bytes + (line + i) * strip.length, buffer + i * strip.stride,
+                   strip.length);
+    }
+    return true;
+}
+
 GBytes *part_read_text(const StoredPart *part, GError **error)
 {
     uint64_t size = stored_tensor_bytes(&part->tensor);
@@ -189,16 +210,23 @@ static bool is_like(const StoredTensor *tensor, const Part *wanted)
     return (floats || tensor->type == wanted->type) && shape_equal(&found, &expected);
 }
 
+bool stored_layer_refuse_missing(const PartTable *table, const char *layer, const char *tail,
+                                 PartNaming naming, GError **error)
+{
+    g_autofree char *name = part_name(layer, tail, naming);
+    return status_fail(error,
+                       "%s: the quantized layer %s lacks its tensor %s; quantize the model "
+                       "again, or start from it in F32, F16 or BF16",
+                       table->path, layer, name);
+}
+
 bool stored_layer_take(StoredLayer *layer, size_t index, PartTable *table, const Part *wanted,
                        GError **error)
 {
     g_autofree char *name = part_name(layer->name, wanted->tail, wanted->naming);
     const StoredPart *part = g_hash_table_lookup(table->by_name, name);
     if (!part)
-        return status_fail(error,
-                           "%s: the quantized layer %s lacks its tensor %s; quantize the model "
-                           "again, or start from it in F32, F16 or BF16",
-                           table->path, layer->name, name);
+        return stored_layer_refuse_missing(table, layer->name, wanted->tail, wanted->naming, error);
     const StoredTensor *found = &part->tensor;
     if (wanted->type && !is_like(found, wanted))
         return header_corrupt(part->input, error, "tensor %s is %s %s, and its layer needs %s %s",
@@ -217,6 +245,30 @@ bool stored_layer_take_all(StoredLayer *layer, PartTable *table, const Parts *pa
         if (!stored_layer_take(layer, i, table, &parts->parts[i], error))
             return false;
     layer->span_unit = parts_span_unit(parts, &layer->scheme, MAX(shape_columns(&layer->shape), 1));
+    return true;
+}
+
+bool stored_layer_read_groups(const StoredLayer *layer, uint32_t **groups, GError **error)
+{
+    *groups = NULL;
+    const StoredPart *part = layer->group_index;
+    if (!part)
+        return true;
+    size_t columns = shape_columns(&layer->shape);
+    size_t length = scheme_group_length(&layer->scheme, columns, columns);
+    g_autofree uint32_t *stored = g_new(uint32_t, columns);
+    if (!part_read(part, 0, stored, columns * sizeof *stored, error))
+        return false;
+    bool in_order = true;
+    for (size_t column = 0; column < columns; column++) {
+        stored[column] = GUINT32_FROM_LE(stored[column]);
+        if (stored[column] >= columns / length)
+            return header_corrupt(
+                part->input, error, "tensor %s puts input %zu in group %d, and its layer has %zu",
+                part->tensor.name, column, (int32_t)stored[column], columns / length);
+        in_order &= stored[column] == column / length;
+    }
+    *groups = in_order ? NULL : g_steal_pointer(&stored);
     return true;
 }
 

@@ -73,6 +73,15 @@ bool part_read_codes(const StoredPart *part, unsigned bits, uint64_t first, size
 /* From a part of I8, with 2^(bits - 1) added. */
 bool part_read_signed(const StoredPart *part, uint64_t first, size_t count, unsigned bits,
                       uint8_t *codes, GError **error);
+
+/* `length` bytes at `offset` in each of a part's lines, which are `stride` apart. */
+typedef struct {
+    size_t lines, length;
+    uint64_t offset, stride;
+} PartStrip;
+
+bool part_read_strip(const StoredPart *part, PartStrip strip, void *bytes, GError **error);
+
 /* All of a small part, such as a marker, with a NUL after it. */
 GBytes *part_read_text(const StoredPart *part, GError **error);
 
@@ -98,7 +107,7 @@ const StoredPart *part_table_find(const PartTable *table, const char *layer, con
 typedef struct {
     const struct Format *format;
     char *name;      /* of the weight that it stands for */
-    Shape shape;     /* [outputs, inputs] */
+    Shape shape;     /* [outputs, inputs], perhaps after a number of experts */
     bool transposed; /* the unquantized model stores it as [inputs, outputs] */
     bool unmarked;   /* its parts do not say what they are, so they cannot be copied */
     QuantScheme scheme;
@@ -107,6 +116,8 @@ typedef struct {
     float *table;                /* NULL, or levels that the format read from the file */
     StoredPart parts[MAX_PARTS]; /* in an order of the format's own */
     Part descriptions[MAX_PARTS];
+    /* NULL, or the part of I32 that gives each input's group, for integers in activation order. */
+    const StoredPart *group_index;
 } StoredLayer;
 
 /* Adds a new layer to the array, which owns it. Its span unit starts as the scheme's. */
@@ -122,6 +133,13 @@ bool stored_layer_take(StoredLayer *layer, size_t index, PartTable *table, const
 /* Takes each of them, in order, and makes the layer's span unit theirs. */
 bool stored_layer_take_all(StoredLayer *layer, PartTable *table, const Parts *parts,
                            GError **error);
+
+/* Always fails, for a layer that lacks a part. */
+bool stored_layer_refuse_missing(const PartTable *table, const char *layer, const char *tail,
+                                 PartNaming naming, GError **error);
+
+/* Each input's group, as a new array; or NULL where the groups are runs of inputs, in order. */
+bool stored_layer_read_groups(const StoredLayer *layer, uint32_t **groups, GError **error);
 
 /* What the formats that hold MXFP4 and NVFP4 share: their schemes, and the part with the codes. */
 

@@ -54,7 +54,11 @@ static bool save_text(const char *text, const char *path, bool replace, GError *
 
 bool job_save_manifest(const Layout *layout, const char *path, bool replace, GError **error)
 {
-    g_autofree char *text = manifest_text(layout->plan, path, error);
+    /* The default type may follow from the source. */
+    g_autoptr(Plan) plan = plan_copy(layout->plan);
+    if (!plan_text(plan, OPTION_TYPE) && plan_budget(plan) == OPTION_COUNT)
+        plan_put(plan, OPTION_TYPE, layout->preset->name, ORIGIN_PLANNER);
+    g_autofree char *text = manifest_text(plan, path, error);
     return text && job_check_manifest(layout, path, error) && save_text(text, path, replace, error);
 }
 

@@ -28,6 +28,13 @@ static bool read_stack(const View *view, uint64_t first_row, size_t rows, float 
     return true;
 }
 
+static ViewRun locate_in_stack(const View *view, uint64_t first)
+{
+    uint64_t size = view->shape.dims[1] * view->columns;
+    return (ViewRun){((const StackView *)view)->matrices[first / size], first % size,
+                     size - first % size};
+}
+
 View *view_new_stack(const View *const *matrices, size_t count)
 {
     const View *first = matrices[0];
@@ -35,6 +42,7 @@ View *view_new_stack(const View *const *matrices, size_t count)
     view_init(&self->view, read_stack, &(Shape){3, {count, first->rows, first->columns}},
               first->type);
     self->view.stored_type = first->stored_type;
+    self->view.locate = locate_in_stack;
     for (size_t i = 0; i < count; i++) {
         self->matrices[i] = matrices[i];
         self->view.stored_bytes += view_stored_bytes(matrices[i]);
@@ -65,6 +73,13 @@ static bool read_row_groups(const View *view, uint64_t first_row, size_t rows, f
     return true;
 }
 
+static ViewRun locate_in_row_groups(const View *view, uint64_t first)
+{
+    const RowGroupView *self = (const RowGroupView *)view;
+    uint64_t size = self->height * view->columns, row = self->first + first / size * self->stride;
+    return (ViewRun){self->source, row * view->columns + first % size, size - first % size};
+}
+
 View *view_new_row_groups(const View *source, uint64_t groups, uint64_t first, uint64_t count)
 {
     RowGroupView *self = g_new(RowGroupView, 1);
@@ -73,6 +88,7 @@ View *view_new_row_groups(const View *source, uint64_t groups, uint64_t first, u
     view_init(&self->view, read_row_groups, &(Shape){3, {groups, count, source->columns}},
               source->type);
     self->view.stored_type = source->stored_type;
+    self->view.locate = locate_in_row_groups;
     uint64_t bytes = view_stored_bytes(source);
     self->view.stored_bytes =
         bytes / self->stride * count + bytes % self->stride * count / self->stride;
@@ -115,6 +131,14 @@ static bool read_alternate(const View *view, uint64_t first_row, size_t rows, fl
     return true;
 }
 
+static ViewRun locate_alternate(const View *view, uint64_t first)
+{
+    const AlternateView *self = (const AlternateView *)view;
+    uint64_t output = view->shape.rank == 3 ? view->columns : 1, within = first % output;
+    return (ViewRun){self->source, (first / output * 2 + self->odd) * output + within,
+                     output - within};
+}
+
 View *view_new_alternate(const View *fused, bool odd)
 {
     AlternateView *self = g_new(AlternateView, 1);
@@ -123,6 +147,7 @@ View *view_new_alternate(const View *fused, bool odd)
     shape.dims[1] /= 2;
     view_init(&self->view, read_alternate, &shape, fused->type);
     self->view.stored_type = fused->stored_type;
+    self->view.locate = locate_alternate;
     self->view.stored_bytes = view_stored_bytes(fused) / 2;
     return &self->view;
 }

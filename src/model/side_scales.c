@@ -64,23 +64,37 @@ static const Tensor *find_side(const Model *model, const Tensor *weight, SideSca
                : NULL;
 }
 
-static void join(Model *model, Tensor *weight, const Tensor *scale)
+static bool read_blocks(const View *view, uint64_t first_row, size_t rows, void *bytes,
+                        GError **error)
 {
-    SideScaledView *self = g_malloc0(sizeof *self + scale->view->rows * sizeof(float));
-    self->view = *weight->view;
+    return view_read_stored(side_scales_of(view)->blocks, first_row, rows, bytes, error);
+}
+
+View *view_new_side_scaled(SideScales stored)
+{
+    SideScaledView *self = g_malloc0(sizeof *self + stored.sides[SIDE_SCALE]->rows * sizeof(float));
+    self->stored = stored;
+    self->view = *stored.blocks;
     self->view.read = read_joined;
-    self->view.stored_bytes = view_stored_bytes(weight->view);
-    self->stored.blocks = weight->view;
+    self->view.read_stored = read_blocks;
+    self->view.stored_bytes = view_stored_bytes(stored.blocks);
+    for (SideScaleKind side = 0; side < SIDE_COUNT && stored.sides[side]; side++)
+        self->view.stored_bytes += view_stored_bytes(stored.sides[side]);
+    return &self->view;
+}
+
+static void join(Model *model, Tensor *weight)
+{
+    SideScales stored = {.blocks = weight->view};
     for (SideScaleKind side = 0; side < SIDE_COUNT; side++) {
         Tensor *found = (Tensor *)find_side(model, weight, side);
         if (!found)
             continue;
-        self->stored.sides[side] = found->view;
-        self->view.stored_bytes += view_stored_bytes(found->view);
+        stored.sides[side] = found->view;
         model->weight_count -= found->view->rows;
         model_replace_view(model, found, NULL);
     }
-    model_replace_view(model, weight, &self->view);
+    model_replace_view(model, weight, view_new_side_scaled(stored));
 }
 
 void side_scales_join(Model *model)
@@ -95,7 +109,7 @@ void side_scales_join(Model *model)
             continue;
         const Tensor *scale = find_side(model, tensor, SIDE_SCALE);
         if (scale && !list_has_pattern_for(trained, scale->name))
-            join(model, tensor, scale);
+            join(model, tensor);
     }
     model_drop_tensors(model);
 }

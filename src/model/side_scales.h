@@ -14,6 +14,9 @@ typedef struct {
 /* The name, type and shape of a side tensor, for a weight of this shape. */
 Part side_part(SideScaleKind side, const Shape *weight);
 
+/* A joined view, which borrows the views of `stored`. */
+View *view_new_side_scaled(SideScales stored);
+
 /* Joins each weight with its side tensors, in a finished model from GGUF. The joined view reads
  * scaled weights, and can be copied only together with its sides. */
 void side_scales_join(Model *model);

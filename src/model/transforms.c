@@ -64,9 +64,17 @@ uint64_t view_source_row(const View *view, uint64_t row)
     return row - within + within % 2 * (head / 2) + within / 2;
 }
 
+static ViewRun locate_interleaved(const View *view, uint64_t first)
+{
+    uint64_t row = view_source_row(view, first / view->columns), column = first % view->columns;
+    return (ViewRun){((const TransformView *)view)->source, row * view->columns + column,
+                     view->columns - column};
+}
+
 View *view_new_interleaved(const View *source, size_t head_rows)
 {
     TransformView *self = transform_new(source, read_interleaved, &source->shape, source->type);
+    self->view.locate = locate_interleaved;
     self->head_rows = head_rows;
     return &self->view;
 }
@@ -115,12 +123,28 @@ static bool read_tiled_columns(const View *view, uint64_t first_row, size_t rows
     return true;
 }
 
+/* The heads are the last elements of each row, or else of the whole matrix. */
+static ViewRun locate_tiled(const View *view, uint64_t first)
+{
+    const TransformView *self = (const TransformView *)view;
+    const HeadTiling *tiling = &self->tiling;
+    uint64_t head_size = tiling->head_dim * (tiling->columns ? 1 : view->columns);
+    uint64_t period = view->columns * (tiling->columns ? 1 : view->rows);
+    uint64_t start = first - first % period + period - tiling->heads * head_size;
+    if (first < start)
+        return (ViewRun){self->source, first, start - first};
+    uint64_t head = source_head(tiling, (first - start) / head_size);
+    uint64_t within = (first - start) % head_size;
+    return (ViewRun){self->source, start + head * head_size + within, head_size - within};
+}
+
 View *view_new_tiled(const View *source, HeadTiling tiling)
 {
     TransformView *self =
         transform_new(source, tiling.columns ? read_tiled_columns : read_tiled_rows, &source->shape,
                       source->type);
     self->view.stored_bytes = view_stored_bytes(source);
+    self->view.locate = locate_tiled;
     self->tiling = tiling;
     return &self->view;
 }
@@ -191,6 +215,20 @@ static bool read_unchanged(const View *view, uint64_t first_row, size_t rows, fl
     return view_read(((const TransformView *)view)->source, first_row, rows, weights, error);
 }
 
+static ViewRun locate_unchanged(const View *view, uint64_t first)
+{
+    return (ViewRun){((const TransformView *)view)->source, first,
+                     shape_elements(&view->shape) - first};
+}
+
+/* The source's first rows, in this shape. */
+static View *view_new_unchanged(const View *source, const Shape *shape)
+{
+    View *view = &transform_new(source, read_unchanged, shape, source->type)->view;
+    view->locate = locate_unchanged;
+    return view;
+}
+
 View *view_new_transposed(const View *source)
 {
     Shape shape = source->shape;
@@ -199,9 +237,7 @@ View *view_new_transposed(const View *source)
     /* A transpose of a transpose is the source. Stacked, they would read all of it for every few
      * rows. */
     if (source->read == read_transposed)
-        return &transform_new(((const TransformView *)source)->source, read_unchanged, &shape,
-                              source->type)
-                    ->view;
+        return view_new_unchanged(((const TransformView *)source)->source, &shape);
     return &transform_new(source, read_transposed, &shape, source->type)->view;
 }
 
@@ -301,8 +337,7 @@ View *view_new_negative_exponential(const View *source)
 
 View *view_new_matrix_of_rows(const View *source)
 {
-    Shape shape = {2, {source->rows, source->columns}};
-    return &transform_new(source, read_unchanged, &shape, source->type)->view;
+    return view_new_unchanged(source, &(Shape){2, {source->rows, source->columns}});
 }
 
 View *view_new_first_rows(const View *source, uint64_t rows)
@@ -310,7 +345,7 @@ View *view_new_first_rows(const View *source, uint64_t rows)
     Shape shape = {2, {rows, source->columns}};
     if (source->shape.rank == 1)
         shape = (Shape){1, {rows * source->columns}};
-    View *view = &transform_new(source, read_unchanged, &shape, source->type)->view;
+    View *view = view_new_unchanged(source, &shape);
     view->input = source->input;
     view->offset = source->offset;
     return view;

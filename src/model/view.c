@@ -30,9 +30,21 @@ uint64_t view_stored_bytes(const View *view)
     return bytes;
 }
 
+ViewRun view_trace(const View *view, uint64_t first, uint64_t count)
+{
+    ViewRun run = {view, first, count};
+    while (run.view->locate) {
+        ViewRun under = run.view->locate(run.view, run.first);
+        run = (ViewRun){under.view, under.first, MIN(under.count, run.count)};
+    }
+    return run;
+}
+
 bool view_read_stored(const View *view, uint64_t first_row, size_t rows, void *bytes,
                       GError **error)
 {
+    if (view->read_stored)
+        return view->read_stored(view, first_row, rows, bytes, error);
     uint64_t row_bytes = type_bytes(view->type, view->columns);
     return input_read(view->input, view->offset + first_row * row_bytes, bytes, rows * row_bytes,
                       error);

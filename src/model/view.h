@@ -11,6 +11,17 @@ typedef struct View View;
 typedef bool ViewRead(const View *view, uint64_t first_row, size_t rows, float *weights,
                       GError **error);
 
+typedef bool ViewReadStored(const View *view, uint64_t first_row, size_t rows, void *bytes,
+                            GError **error);
+
+/* Consecutive elements of a view, counted in the flattened tensor. */
+typedef struct {
+    const View *view;
+    uint64_t first, count;
+} ViewRun;
+/* The longest run of the view underneath that holds the elements from `first` on. */
+typedef ViewRun ViewLocate(const View *view, uint64_t first);
+
 /* A kind of view embeds this as its first member. Every view is one allocation, freed with
  * g_free, and borrows the view or file under it. */
 struct View {
@@ -31,6 +42,10 @@ struct View {
     /* Set only where the rows lie in a file as they are, in that type, and so can be copied. */
     const Input *input;
     uint64_t offset;
+    /* Set in their place where the rows can be copied, but lie in the files in another order. */
+    ViewReadStored *read_stored;
+    /* Set only where the view picks or rearranges values, and changes none. */
+    ViewLocate *locate;
 };
 
 /* Fills the common part of a new kind of view. */
@@ -54,6 +69,16 @@ bool type_is_index(const Type *type);
 bool view_read_indices(const View *view, uint64_t first_row, size_t rows, int64_t *indices,
                        GError **error);
 
-/* The stored bytes of some rows, for a view that has an input. */
+/* Follows up to `count` elements through the views that only rearrange, as far as they stay
+ * together. */
+ViewRun view_trace(const View *view, uint64_t first, uint64_t count);
+
+/* Whether its rows can be had in view->type without encoding them. */
+static inline bool view_can_copy(const View *view)
+{
+    return view->input || view->read_stored;
+}
+
+/* The stored bytes of some rows, for a view that can be copied. */
 bool view_read_stored(const View *view, uint64_t first_row, size_t rows, void *bytes,
                       GError **error);

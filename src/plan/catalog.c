@@ -254,9 +254,10 @@ static gboolean same_kind(const void *left, const void *right)
     const ExportTensor *a = left, *b = right;
     return shape_equal(&a->view->shape, &b->view->shape) && !a->matrix == !b->matrix &&
            a->keeps_shape == b->keeps_shape && a->view->type == b->view->type &&
-           a->view->stored_type == b->view->stored_type && !a->view->input == !b->view->input &&
-           a->takes_scale == b->takes_scale && a->tied == b->tied &&
-           a->full_precision == b->full_precision && (a->input_scale > 0) == (b->input_scale > 0);
+           a->view->stored_type == b->view->stored_type &&
+           view_can_copy(a->view) == view_can_copy(b->view) && a->takes_scale == b->takes_scale &&
+           a->tied == b->tied && a->full_precision == b->full_precision &&
+           (a->input_scale > 0) == (b->input_scale > 0);
 }
 
 static void sort_into_kinds(Catalog *catalog)

@@ -43,6 +43,27 @@ static const Format *own_format(const Model *model)
     return NULL;
 }
 
+const Preset *fp4_source_preset(const Model *model)
+{
+    if (!is_hugging_face(model) || !model->format || model->adapters->len > 0)
+        return NULL;
+    const Type *stored = model_main_stored_type(model);
+    return type_is_scaled_e2m1(stored) ? preset_of_type(type_counterpart(stored)) : NULL;
+}
+
+/* The preset that keeps a quantized source's codes, for a plan that names no type; or NULL.
+ * `format` is NULL unless the plan calls for one. */
+static const Preset *keeping_preset(const Plan *plan, const Model *model, const Format *format)
+{
+    if (plan_text(plan, OPTION_TYPE))
+        return NULL;
+    const Format *own = own_format(model);
+    if (own && (!format || format == own))
+        return preset_named(PRESET_COPY);
+    bool is_gguf = !format || format->block_types;
+    return is_gguf && plan_budget(plan) == OPTION_COUNT ? fp4_source_preset(model) : NULL;
+}
+
 /* For a type that GGUF and other formats both have, such as MXFP4 and mxfp4. The source and the
  * output's name decide, and failing that, the type's spelling. */
 static const Format *format_for_shared_type(const Preset *preset, const char *output,
@@ -100,10 +121,8 @@ ResolvedTarget resolve_target(const Plan *plan, const Model *model, GPtrArray *w
     if (!format && path_ends_in(plan_text(plan, OPTION_OUTPUT), ".gguf"))
         format = format_named("gguf");
 
-    /* A checkpoint that is quantized already stays as it is, unless the plan names a type. */
-    const Format *own = plan_text(plan, OPTION_TYPE) ? NULL : own_format(model);
-    const Preset *preset =
-        own && (!format || format == own) ? preset_named(PRESET_COPY) : plan_preset(plan);
+    const Preset *keeping = keeping_preset(plan, model, format);
+    const Preset *preset = keeping ? keeping : plan_preset(plan);
     format =
         possible_format(format ? format : default_format(preset, plan, model), model, warnings);
 
@@ -122,6 +141,10 @@ ResolvedTarget resolve_target(const Plan *plan, const Model *model, GPtrArray *w
 
 void suit_plan_to_model(Plan *plan, const Model *model)
 {
+    const Preset *fp4 = fp4_source_preset(model);
+    if (fp4 && !plan_text(plan, OPTION_TYPE) && export_gguf_knows(model) &&
+        resolve_target(plan, model, NULL).preset == fp4)
+        plan_put(plan, OPTION_TYPE, fp4->name, ORIGIN_PLANNER);
     if (plan_text(plan, OPTION_TYPE) || plan_text(plan, OPTION_FORMAT) || own_format(model) ||
         path_ends_in(plan_text(plan, OPTION_OUTPUT), ".gguf") ||
         value_is_from_file(plan_value(plan, OPTION_MODEL, 0)))

@@ -23,3 +23,7 @@ bool output_is_one_file(const Plan *plan, const Model *model, const Format *form
 
 /* Whether the path ends in the suffix, in any letter case. NULL does not. */
 bool path_ends_in(const char *path, const char *suffix);
+
+/* GGUF's MXFP4 or NVFP4, for a folder that holds most of its weights in that type; otherwise NULL.
+ * That preset copies the codes, and is then the default. A LoRA leaves no codes to copy. */
+const Preset *fp4_source_preset(const Model *model);

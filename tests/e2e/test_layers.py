@@ -232,7 +232,7 @@ def test_the_plain_fp8_method_is_read_with_its_short_blocks():
 @pytest.mark.parametrize(
     "settings, weights, tensors, words",
     [
-        ({}, {}, {"weight_g_idx": np.zeros(256, np.int32)}, "activation ordering"),
+        ({}, {}, {"weight_g_idx": np.zeros(255, np.int32)}, "its layer needs I32 256"),
         ({"transform_config": {"config_groups": {}}}, {}, {}, "transforms"),
         ({"sparsity_config": {"format": "sparse-24-bitmask"}}, {}, {}, "sparse"),
         ({}, {"type": "float"}, {}, "other floats than"),

@@ -30,6 +30,56 @@ static const struct {
                 {"quantization_config", "an unnamed method"},
                 {"compression_config", "compressed-tensors"}};
 
+static bool has_codes(const PartTable *table)
+{
+    for (guint i = 0; i < table->parts->len; i++) {
+        const StoredTensor *tensor = &((const StoredPart *)table->parts->pdata[i])->tensor;
+        const char *type = tensor->type->name, *word = name_last_word(tensor->name);
+        bool is_buffer = g_str_equal(type, "I64") || g_str_equal(type, "BOOL") ||
+                         g_str_equal(word, "bias") || strstr(word, "mask") ||
+                         g_str_has_suffix(word, "_ids");
+        if (tensor->type->kind != TYPE_KIND_FLOAT && !is_buffer)
+            return true;
+    }
+    return false;
+}
+
+/* The settings in hf_quant_config.json or quantize_config.json, as a new reference; or NULL. */
+static bool read_settings_file(const Model *model, json_t **settings, GError **error)
+{
+    g_autoptr(json_t) modelopt = NULL;
+    if (!model_read_json(model, "hf_quant_config.json", &modelopt, error))
+        return false;
+    if (modelopt) {
+        *settings = json_incref(json_object_get(modelopt, "quantization"));
+        return true;
+    }
+    if (!model_read_json(model, "quantize_config.json", settings, error))
+        return false;
+    if (*settings && !json_object_get(*settings, "quant_method"))
+        json_object_set_new(*settings, "quant_method", json_string("gptq"));
+    return true;
+}
+
+bool prequantized_complete_config(Model *model, const PartTable *table, GError **error)
+{
+    json_t *config = model->config;
+    const json_t *text_config = json_object_get(config, "text_config");
+    if (!config || !has_codes(table) || json_object_get(text_config, "quantization_config"))
+        return true;
+    if (!json_is_object(json_object_get(config, "quantization_config"))) {
+        json_t *in_file = NULL;
+        if (!read_settings_file(model, &in_file, error))
+            return false;
+        if (in_file)
+            json_object_set_new(config, "quantization_config", in_file);
+    }
+    json_t *settings = json_object_get(config, "quantization_config");
+    if (json_object_get(settings, "quant_algo") && !json_object_get(settings, "quant_method"))
+        json_object_set_new(settings, "quant_method", json_string("modelopt"));
+    return true;
+}
+
 bool prequantized_quantizes_activations(const json_t *config)
 {
     const json_t *settings = json_object_get(config, "quantization_config");
@@ -58,20 +108,6 @@ void prequantized_strip_config(json_t *config)
     for (; config; config = json_object_get(config, "text_config"))
         for (size_t i = 0; i < G_N_ELEMENTS(sections); i++)
             json_object_del(config, sections[i].key);
-}
-
-static bool has_codes(const PartTable *table)
-{
-    for (guint i = 0; i < table->parts->len; i++) {
-        const StoredTensor *tensor = &((const StoredPart *)table->parts->pdata[i])->tensor;
-        const char *type = tensor->type->name, *word = name_last_word(tensor->name);
-        bool is_buffer = g_str_equal(type, "I64") || g_str_equal(type, "BOOL") ||
-                         g_str_equal(word, "bias") || strstr(word, "mask") ||
-                         g_str_has_suffix(word, "_ids");
-        if (tensor->type->kind != TYPE_KIND_FLOAT && !is_buffer)
-            return true;
-    }
-    return false;
 }
 
 /* Whether even float weights are not the plain model's under this config: BitNet makes them ternary

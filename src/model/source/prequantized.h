@@ -2,7 +2,11 @@
  * nothing without scales stored elsewhere, so they must not pass for weights. */
 #pragma once
 
-#include "formats/parts.h"
+#include "model/model.h"
+
+/* Older quantizers keep their settings in a file of their own, or do not name their method. This
+ * gives the model's config the quantization_config that newer ones write. */
+bool prequantized_complete_config(Model *model, const PartTable *table, GError **error);
 
 /* Fails, naming the method, if config.json describes quantization that no format has decoded. Such
  * a section over tensors that are all floats is ignored, since merging and dequantizing leave it

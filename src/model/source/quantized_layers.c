@@ -29,6 +29,7 @@ typedef struct {
     uint64_t serial; /* 0 while it holds nothing */
     SpanBuffer store;
     QuantizedSpan span;
+    uint32_t *groups; /* see stored_layer_read_groups */
 } UnpackedSpan;
 
 /* The spans that a thread unpacked last. A packing unit can be far longer than a read, and the next
@@ -42,6 +43,8 @@ static void recent_free(void *data)
     RecentSpans *recent = data;
     span_buffer_clear(&recent->newer.store);
     span_buffer_clear(&recent->older.store);
+    g_free(recent->newer.groups);
+    g_free(recent->older.groups);
     g_free(recent);
 }
 
@@ -58,26 +61,32 @@ static UnpackedSpan *recent_span(uint64_t serial)
 }
 
 /* A span that holds weight `first`, and perhaps more of those before `end`. */
-static const QuantizedSpan *unpacked(const DequantizedView *self, uint64_t first, uint64_t end,
-                                     GError **error)
+static const UnpackedSpan *unpacked(const DequantizedView *self, uint64_t first, uint64_t end,
+                                    GError **error)
 {
     UnpackedSpan *recent = recent_span(self->serial);
     QuantizedSpan *span = &recent->span;
     if (recent->serial == self->serial && first >= span->first && first < span->first + span->count)
-        return span;
+        return recent;
 
     const StoredLayer *layer = self->layer;
     uint64_t start = first - first % layer->span_unit;
     uint64_t last = MIN(end, first + PIECE) - 1;
     uint64_t stop =
         MIN(last - last % layer->span_unit + layer->span_unit, shape_elements(&layer->shape));
+    bool has_groups = recent->serial == self->serial;
     recent->serial = 0;
+    if (!has_groups) {
+        g_free(recent->groups);
+        if (!stored_layer_read_groups(layer, &recent->groups, error))
+            return NULL;
+    }
     *span = span_in_buffer(&recent->store, &layer->scheme, self->view.columns, start, stop - start);
     span->shared = layer->shared;
     if (!layer->format->unpack(layer, span, error))
         return NULL;
     recent->serial = self->serial;
-    return span;
+    return recent;
 }
 
 /* Decodes at most `wanted` weights after the span's first `skipped`, and returns how many. */
@@ -100,17 +109,36 @@ static size_t decode_some(const QuantScheme *scheme, const QuantizedSpan *span, 
     return count;
 }
 
+/* Decodes a row of integers in activation order, where a group's inputs lie anywhere in the row. */
+static void decode_scattered(const QuantScheme *scheme, const UnpackedSpan *recent, size_t skipped,
+                             float *weights)
+{
+    QuantizedSpan row = span_part(&recent->span, scheme, skipped, recent->span.columns);
+    float middle = (float)(1U << (scheme->bits - 1));
+    for (size_t i = 0; i < row.columns; i++) {
+        uint32_t group = recent->groups[i];
+        float zero = scheme->levels == LEVELS_ZERO_POINT ? row.offsets[group] : middle;
+        weights[i] = ((float)row.codes[i] - zero) * row.scales[group];
+    }
+}
+
 static bool read_dequantized(const View *view, uint64_t first_row, size_t rows, float *weights,
                              GError **error)
 {
     const DequantizedView *self = (const DequantizedView *)view;
     uint64_t first = first_row * view->columns, end = first + rows * view->columns;
     for (uint64_t at = first; at < end;) {
-        const QuantizedSpan *span = unpacked(self, at, end, error);
-        if (!span)
+        const UnpackedSpan *recent = unpacked(self, at, end, error);
+        if (!recent)
             return false;
-        at += decode_some(&self->layer->scheme, span, at - span->first, end - at,
-                          weights + (at - first));
+        const QuantScheme *scheme = &self->layer->scheme;
+        size_t skipped = at - recent->span.first;
+        if (recent->groups) {
+            decode_scattered(scheme, recent, skipped, weights + (at - first));
+            at += view->columns;
+        } else {
+            at += decode_some(scheme, &recent->span, skipped, end - at, weights + (at - first));
+        }
     }
     return true;
 }
@@ -122,6 +150,7 @@ static View *view_new_dequantized(const StoredLayer *layer)
     DequantizedView *self = g_new(DequantizedView, 1);
     view_init(&self->view, read_dequantized, &layer->shape, type_get(TYPE_F32));
     self->view.stored_type = layer->scheme.type;
+    self->view.layer = layer;
     self->layer = layer;
     self->serial = atomic_fetch_add(&views_made, 1) + 1;
     return &self->view;
@@ -237,6 +266,9 @@ static bool recognise_layers(Model *model, PartTable *table, GError **error)
                 return false;
         }
     }
+    for (const Format *const *row = format_sources_only(); *row; row++)
+        if (!(*row)->find_layers(table, model->config, model->layers, error))
+            return false;
     return true;
 }
 
@@ -263,6 +295,11 @@ static bool check_size(const Model *model, const StoredLayer *layer, GError **er
         return status_fail(error,
                            "%s: the quantized layer %s has the shape %s, which is empty or has "
                            "rows past the limit of %d; start from the model in F32, F16 or BF16",
+                           model->path, layer->name, shape_text(shape).text, VIEW_MAX_COLUMNS);
+    if (shape->rank == 3 && shape->dims[1] > VIEW_MAX_COLUMNS)
+        return status_fail(error,
+                           "%s: the quantized stack %s has the shape %s, past the limit of %d "
+                           "outputs; check the file",
                            model->path, layer->name, shape_text(shape).text, VIEW_MAX_COLUMNS);
     uint64_t together = MIN(layer->span_unit, shape_elements(shape));
     if (together > DEQUANTIZE_MAX_UNIT)
@@ -315,7 +352,8 @@ bool quantized_layers_add_all(Model *model, PartTable *table, GError **error)
     }
     /* Diffusion models, whose config.json names a class, are often simply cast to FP8. */
     bool fp8_needs_scales = model->config && !json_object_get(model->config, "_class_name");
-    if (!fp8_stacks_add(model, table, error) || !recognise_layers(model, table, error) ||
+    if (!prequantized_complete_config(model, table, error) ||
+        !fp8_stacks_add(model, table, error) || !recognise_layers(model, table, error) ||
         !check_config(model, table, error) ||
         !prequantized_check_tensors(table, fp8_needs_scales, error))
         return false;

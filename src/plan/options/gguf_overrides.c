@@ -1,5 +1,6 @@
 #include "plan/options/gguf_overrides.h"
 
+#include "export/gguf/fp4_blocks.h"
 #include "export/gguf/prune.h"
 #include "export/gguf/tensor_scales.h"
 #include "model/fetch.h"
@@ -115,6 +116,7 @@ bool overrides_edit_export(Export *export, const Plan *plan, GError **error)
         tensor_scales_separate(export);
     else
         tensor_scales_mark(export);
+    fp4_blocks_keep(export);
     return pruned->len == 0 || prune_export(export, pruned, error);
 }
 

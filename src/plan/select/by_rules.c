@@ -1,5 +1,6 @@
 /* The part of a layout that gives each tensor its type by the preset, rules and exclusions. */
 #include "plan/layout/steps.h"
+#include "plan/resolved_target.h"
 
 #include <string.h>
 
@@ -23,7 +24,7 @@ const Type *choose_kept_type(const Layout *layout, size_t tensor)
     if (layout->float_type)
         return layout->float_type;
     const Format *format = layout->target.format;
-    bool can_copy = view->input && format->container->holds(stored);
+    bool can_copy = view_can_copy(view) && format->container->holds(stored);
     /* A layer stays quantized only in its own format, and only if that needs no config.json. */
     bool can_encode =
         stored->kind != TYPE_KIND_SCALED || (layout->catalog->model->format == format &&
@@ -59,12 +60,24 @@ const Type *choose_fitting_type(const Layout *layout, size_t tensor, const Type 
     return latest->taken;
 }
 
+/* The type for a tensor of a model that is published in the preset's FP4 type. What the publisher
+ * left wider gets 8 bits. So that codes which cannot be copied are not rounded to 4 bits twice,
+ * they get 5. */
+static const Type *type_beside_fp4(const Preset *preset, const View *view)
+{
+    if (view->stored_type == preset->base)
+        return preset->base;
+    return type_get(type_is_scaled_e2m1(view->stored_type) ? TYPE_Q5_K : TYPE_Q8_0);
+}
+
 static void apply_preset(Layout *layout, bool keeps_all)
 {
     const Catalog *catalog = layout->catalog;
     const Preset *preset = layout->preset;
     bool pure = plan_is_pure(layout->plan);
     bool has_importance = layout_has_importance(layout);
+    bool follows_source =
+        !pure && type_counterpart(preset->base) && preset == fp4_source_preset(catalog->model);
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *source = &catalog->tensors[i];
         const PresetFacts *facts = &catalog->facts[i];
@@ -77,6 +90,8 @@ static void apply_preset(Layout *layout, bool keeps_all)
             assign(layout, i, (TypeChoice){REASON_SPARED, .wanted = choose_kept_type(layout, i)});
         } else {
             const Type *type = pure ? preset->base : preset_type(preset, facts, has_importance);
+            if (follows_source)
+                type = type_beside_fp4(preset, source->view);
             if (layout_forbids(layout, i, type)) {
                 type = preset_type(preset, facts, has_importance);
                 warnings_add(layout->warnings, "type-replaced",
