@@ -233,6 +233,7 @@ libengine_a_SOURCES += \
 	src/model/shard_name.c src/model/shard_name.h \
 	src/model/side_scales.c src/model/side_scales.h \
 	src/model/source/demo.c src/model/source/demo.h \
+	src/model/source/fp8_blocks.c src/model/source/fp8_blocks.h \
 	src/model/source/gguf.c \
 	src/model/source/open.c \
 	src/model/source/prequantized.c src/model/source/prequantized.h \
@@ -244,6 +245,7 @@ libengine_a_SOURCES += \
 	src/model/source/wrappers.c src/model/source/wrappers.h \
 	src/model/tied_head.c src/model/tied_head.h \
 	src/model/transforms.c src/model/transforms.h \
+	src/model/transposed.c \
 	src/model/view.c src/model/view.h
 
 libengine_a_SOURCES += \

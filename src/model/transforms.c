@@ -1,7 +1,5 @@
 #include "model/transforms.h"
 
-#include "quant/codec.h"
-
 #include <math.h>
 #include <string.h>
 
@@ -149,66 +147,6 @@ View *view_new_tiled(const View *source, HeadTiling tiling)
     return &self->view;
 }
 
-enum {
-    TILE_ROWS = 16,          /* source rows at a time: a cache line of each transposed row */
-    SKIP_WORTH_A_CALL = 4096 /* bytes that take about as long to copy as a system call takes */
-};
-
-/* Decodes the columns from `first` to `first + width` of some rows of a stored matrix into
- * `tile`. */
-static bool read_stored_tile(const View *source, uint64_t first_row, size_t rows, size_t first,
-                             size_t width, void *bytes, float *tile, GError **error)
-{
-    size_t size = type_bytes(source->type, width);
-    for (size_t i = 0; i < rows; i++) {
-        uint64_t at = type_bytes(source->type, (first_row + i) * source->columns + first);
-        if (!input_read(source->input, source->offset + at, (char *)bytes + i * size, size, error))
-            return false;
-    }
-    codec_decode(source->type, bytes, rows * width, tile);
-    return true;
-}
-
-/* The wanted rows are columns of one matrix of the source, which is read TILE_ROWS rows at a time.
- * A stored source with long rows is read only in those columns. */
-static bool read_columns(const View *view, uint64_t matrix, uint64_t first_row, size_t rows,
-                         float *weights, GError **error)
-{
-    const View *source = ((const TransformView *)view)->source;
-    bool narrow =
-        source->input && type_bytes(source->type, source->columns - rows) >= SKIP_WORTH_A_CALL;
-    size_t stride = narrow ? rows : source->columns;
-    g_autofree float *tile = g_new(float, TILE_ROWS *stride);
-    g_autofree void *bytes = narrow ? g_malloc(type_bytes(source->type, TILE_ROWS * rows)) : NULL;
-    const float *wanted = narrow ? tile : tile + first_row;
-
-    for (size_t column = 0; column < view->columns; column += TILE_ROWS) {
-        size_t count = MIN(TILE_ROWS, view->columns - column);
-        uint64_t from = matrix * view->columns + column;
-        if (narrow ? !read_stored_tile(source, from, count, first_row, rows, bytes, tile, error)
-                   : !view_read(source, from, count, tile, error))
-            return false;
-        for (size_t row = 0; row < rows; row++)
-            for (size_t i = 0; i < count; i++)
-                weights[row * view->columns + column + i] = wanted[i * stride + row];
-    }
-    return true;
-}
-
-static bool read_transposed(const View *view, uint64_t first_row, size_t rows, float *weights,
-                            GError **error)
-{
-    uint64_t height = ((const TransformView *)view)->source->columns;
-    for (size_t done = 0, count; done < rows; done += count) {
-        uint64_t row = first_row + done;
-        count = MIN(rows - done, height - row % height);
-        if (!read_columns(view, row / height, row % height, count, weights + done * view->columns,
-                          error))
-            return false;
-    }
-    return true;
-}
-
 static bool read_unchanged(const View *view, uint64_t first_row, size_t rows, float *weights,
                            GError **error)
 {
@@ -221,29 +159,11 @@ static ViewRun locate_unchanged(const View *view, uint64_t first)
                      shape_elements(&view->shape) - first};
 }
 
-/* The source's first rows, in this shape. */
-static View *view_new_unchanged(const View *source, const Shape *shape)
+View *view_new_unchanged(const View *source, const Shape *shape)
 {
     View *view = &transform_new(source, read_unchanged, shape, source->type)->view;
     view->locate = locate_unchanged;
     return view;
-}
-
-View *view_new_transposed(const View *source)
-{
-    Shape shape = source->shape;
-    shape.dims[shape.rank - 2] = source->shape.dims[shape.rank - 1];
-    shape.dims[shape.rank - 1] = source->shape.dims[shape.rank - 2];
-    /* A transpose of a transpose is the source. Stacked, they would read all of it for every few
-     * rows. */
-    if (source->read == read_transposed)
-        return view_new_unchanged(((const TransformView *)source)->source, &shape);
-    return &transform_new(source, read_transposed, &shape, source->type)->view;
-}
-
-bool view_is_transposed(const View *view)
-{
-    return view->read == read_transposed;
 }
 
 View *view_new_widened(const View *source)

@@ -26,6 +26,9 @@ View *view_new_transposed(const View *source);
 /* Whether a view transposes its source, and does not merely undo another transpose. */
 bool view_is_transposed(const View *view);
 
+/* The source's first rows, in this shape. */
+View *view_new_unchanged(const View *source, const Shape *shape);
+
 /* The same values in F32, for a format that lacks the source's type. */
 View *view_new_widened(const View *source);
 

@@ -6,6 +6,7 @@
 #include "formats/format.h"
 #include "model/dialects.h"
 #include "model/layer_roles.h"
+#include "model/source/fp8_blocks.h"
 #include "model/source/prequantized.h"
 #include "model/transforms.h"
 
@@ -156,105 +157,6 @@ static View *view_new_dequantized(const StoredLayer *layer)
     return &self->view;
 }
 
-/* Fused experts in FP8, [experts, outputs, inputs], with a scale for each block of each expert:
- *
- *     W[e][i][j] = codes[e][i][j] * scales[e][i / height][j / width]
- *
- * Plain FP8 matrices are read as layers of a format instead. */
-typedef struct {
-    View view;
-    const View *codes, *scales;
-    uint64_t height, width; /* of a block; those at an expert's edges may be smaller */
-} Fp8StackView;
-
-static bool read_scaled(const View *view, uint64_t first_row, size_t rows, float *weights,
-                        GError **error)
-{
-    const Fp8StackView *self = (const Fp8StackView *)view;
-    uint64_t expert_rows = view->shape.dims[1], loaded = UINT64_MAX;
-    g_autofree float *scales = g_new0(float, self->scales->columns);
-    if (!view_read(self->codes, first_row, rows, weights, error))
-        return false;
-    for (uint64_t row = first_row; row < first_row + rows; row++, weights += view->columns) {
-        uint64_t band =
-            row / expert_rows * self->scales->shape.dims[1] + row % expert_rows / self->height;
-        if (band != loaded && !view_read(self->scales, band, 1, scales, error))
-            return false;
-        loaded = band;
-        for (size_t block = 0, i = 0; i < view->columns; block++)
-            for (size_t end = MIN(view->columns, i + self->width); i < end; i++)
-                weights[i] *= scales[block];
-    }
-    return true;
-}
-
-/* Takes a part out of the table, as a view that the model owns. */
-static const View *stored_view(Model *model, PartTable *table, const StoredPart *part)
-{
-    View *view = view_new_stored(part->input, &part->tensor);
-    g_ptr_array_add(model->owned, view);
-    g_hash_table_remove(table->by_name, part->tensor.name);
-    return view;
-}
-
-/* A block's height (axis 0) or width (axis 1). Without weight_block_size, an expert is one
- * block. */
-static uint64_t block_side(const json_t *settings, const Shape *shape, unsigned axis)
-{
-    json_int_t side =
-        json_integer_value(json_array_get(json_object_get(settings, "weight_block_size"), axis));
-    return side > 0 ? MIN((uint64_t)side, shape->dims[1 + axis]) : shape->dims[1 + axis];
-}
-
-static bool add_stack(Model *model, PartTable *table, const json_t *settings,
-                      const StoredPart *codes, const StoredPart *scales, GError **error)
-{
-    const Shape *shape = &codes->tensor.shape;
-    uint64_t height = block_side(settings, shape, 0), width = block_side(settings, shape, 1);
-    Shape grid = {
-        3, {shape->dims[0], divide_up(shape->dims[1], height), divide_up(shape->dims[2], width)}};
-    if (scales->tensor.type->kind != TYPE_KIND_FLOAT || !shape_equal(&scales->tensor.shape, &grid))
-        return status_fail(
-            error,
-            "%s: %s is %s of %s, where weight_block_size in config.json calls for %s "
-            "of F32, F16 or BF16; correct config.json, or start from the model in one "
-            "of those types",
-            table->path, scales->tensor.name, shape_text(&scales->tensor.shape).text,
-            scales->tensor.type->name, shape_text(&grid).text);
-    Fp8StackView *self = g_new(Fp8StackView, 1);
-    *self = (Fp8StackView){.codes = stored_view(model, table, codes),
-                           .scales = stored_view(model, table, scales),
-                           .height = height,
-                           .width = width};
-    view_init(&self->view, read_scaled, shape, type_get(TYPE_F32));
-    self->view.stored_type = type_get(TYPE_FP8);
-    self->view.stored_bytes = view_stored_bytes(self->codes) + view_stored_bytes(self->scales);
-    /* Static activation scales are dropped, since they say nothing of the weights. */
-    const StoredPart *of_inputs =
-        part_table_find(table, codes->tensor.name, "_activation_scale", PART_APPENDS);
-    if (of_inputs)
-        g_hash_table_remove(table->by_name, of_inputs->tensor.name);
-    model_add_tensor(model, codes->tensor.name, &self->view);
-    return true;
-}
-
-/* Moves each FP8 stack and its scales from the table to the model, as one tensor. */
-static bool fp8_stacks_add(Model *model, PartTable *table, GError **error)
-{
-    const json_t *settings = format_config_section(model->config, "fp8");
-    for (guint i = 0; settings && i < table->parts->len; i++) {
-        const StoredPart *codes = table->parts->pdata[i];
-        const StoredTensor *tensor = &codes->tensor;
-        if (tensor->shape.rank != 3 || shape_elements(&tensor->shape) == 0 ||
-            tensor->type->kind != TYPE_KIND_QUANTIZED || !type_can_decode(tensor->type))
-            continue;
-        const StoredPart *scales = part_table_find(table, tensor->name, "_scale_inv", PART_APPENDS);
-        if (scales && !add_stack(model, table, settings, codes, scales, error))
-            return false;
-    }
-    return true;
-}
-
 static bool recognise_layers(Model *model, PartTable *table, GError **error)
 {
     /* Layers that describe themselves go first: config.json may be left over from another tool. */
@@ -353,7 +255,7 @@ bool quantized_layers_add_all(Model *model, PartTable *table, GError **error)
     /* Diffusion models, whose config.json names a class, are often simply cast to FP8. */
     bool fp8_needs_scales = model->config && !json_object_get(model->config, "_class_name");
     if (!prequantized_complete_config(model, table, error) ||
-        !fp8_stacks_add(model, table, error) || !recognise_layers(model, table, error) ||
+        !fp8_blocks_add(model, table, error) || !recognise_layers(model, table, error) ||
         !check_config(model, table, error) ||
         !prequantized_check_tensors(table, fp8_needs_scales, error))
         return false;
