@@ -34,6 +34,8 @@ embedded_data += \
 	data/vllm.json
 
 embedded_data += \
+	data/architectures/bert.json \
+	data/architectures/camembert.json \
 	data/architectures/cohere2.json \
 	data/architectures/deepseek_v3.json \
 	data/architectures/gemma2.json \
@@ -63,7 +65,10 @@ embedded_data += \
 	data/architectures/mistral.json \
 	data/architectures/mistral3.json \
 	data/architectures/mixtral.json \
+	data/architectures/modernbert.json \
+	data/architectures/mt5.json \
 	data/architectures/muse_glimmer.json \
+	data/architectures/nomic_bert.json \
 	data/architectures/olmo2.json \
 	data/architectures/olmo3.json \
 	data/architectures/phi3.json \
@@ -75,8 +80,12 @@ embedded_data += \
 	data/architectures/qwen3_5_moe_text.json \
 	data/architectures/qwen3_5_text.json \
 	data/architectures/qwen3_moe.json \
+	data/architectures/roberta.json \
 	data/architectures/smollm3.json \
-	data/architectures/spark2_5.json
+	data/architectures/spark2_5.json \
+	data/architectures/t5.json \
+	data/architectures/umt5.json \
+	data/architectures/xlm-roberta.json
 
 embedded_data += \
 	data/text/default.txt

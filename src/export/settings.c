@@ -107,6 +107,13 @@ static bool is_count(double number)
     return number >= 1 && number <= UINT32_MAX && number == floor(number);
 }
 
+/* A token's id is the one kind of count that may be 0. */
+static bool is_token_zero(const char *key, const json_t *value)
+{
+    return g_str_has_suffix(key, "_token_id") && json_is_integer(value) &&
+           json_integer_value(value) == 0;
+}
+
 /* A formula's number, or the value of its key, which may be derived by another formula. */
 static double operand(JsonSettings *settings, const char *word)
 {
@@ -116,7 +123,7 @@ static double operand(JsonSettings *settings, const char *word)
     const char *formula = json_string_value(json_object_get(settings->derived, word));
     if (!value && formula)
         return settings_count(settings, formula);
-    if (is_count(json_number_value(value)))
+    if (is_count(json_number_value(value)) || is_token_zero(word, value))
         return json_number_value(value);
     settings_refuse(settings, word, "it must be a whole number from 1 to %u; correct it",
                     UINT32_MAX);
@@ -130,15 +137,15 @@ uint32_t settings_count(JsonSettings *settings, const char *formula)
     double term = operand(settings, words[0]);
     for (char **word = words + 1; *word; word += 2) {
         double next = operand(settings, word[1]);
-        if (**word == '+') {
+        if (**word == '+' || **word == '-') {
             sum += term;
-            term = next;
+            term = **word == '+' ? next : -next;
         } else {
-            term = **word == '*' ? term * next : floor(term / next);
+            term = **word == '*' ? term * next : trunc(term / next);
         }
     }
     sum += term;
-    if (is_count(sum))
+    if (is_count(sum) || is_token_zero(formula, settings_get(settings, formula)))
         return (uint32_t)sum;
     if (!settings->problem)
         status_fail(&settings->problem, "%s: %s comes to %.0f, which no model has; correct it",

@@ -41,8 +41,9 @@ const char *settings_text(JsonSettings *settings, const char *key, const char *a
 /* A number above zero and within a float's range. The key is required if `absent` is 0. */
 double settings_real(JsonSettings *settings, const char *key, double absent);
 
-/* A formula is a sum of products and whole quotients of keys and numbers, with a space around each
- * operator: "2 * intermediate_size". Its keys and its result are from 1 to UINT32_MAX. */
+/* A formula adds and subtracts products and whole quotients of keys and numbers, with a space
+ * around each operator: "2 * intermediate_size". Its keys and its result are from 1 to UINT32_MAX,
+ * but a token's id may be 0. */
 uint32_t settings_count(JsonSettings *settings, const char *formula);
 
 /* A condition is tests joined by " and ". A test is "FLAG", "not FLAG", "has KEY", "lacks KEY",

@@ -64,7 +64,7 @@ json_t *architecture_describe(const char *name, GString *known)
             continue;
         g_autoptr(json_t) own = embedded_json(file->name);
         const char *own_name = member_text(own, "architecture");
-        if (!own_name)
+        if (!own_name || json_is_false(json_object_get(own, "runtime")))
             continue;
         if (g_strcmp0(own_name, name) == 0)
             return description_load(file->name);

@@ -207,8 +207,8 @@ def test_bad_requests_are_refused(monkeypatch):
     assert "--force" in refused(*TEXT, "-o", "taken")
     monkeypatch.setenv("TMPDIR", "absent")
     assert "absent: cannot hold" in refused(*TEXT, "--memory=0", "-oi.gguf")
-    Path("llama/config.json").write_text('{"model_type": "t5"}')
-    assert "does not support model_type 't5'" in refused("-oi.gguf")
+    Path("llama/config.json").write_text('{"model_type": "bart"}')
+    assert "does not support model_type 'bart'" in refused("-oi.gguf")
 
 
 def test_a_corrupt_weight_is_traced_to_its_block():

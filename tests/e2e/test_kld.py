@@ -121,7 +121,7 @@ def test_the_summary_names_the_other_file(model):
 def test_refusals(model):
     assert "only with --text" in quantplan("compare", model, model, "--samples", 1, status=2).stderr
     assert "gone.txt" in quantplan("compare", model, model, "--text", "gone.txt", status=1).stderr
-    (model / "config.json").write_text('{"model_type": "t5"}')
+    (model / "config.json").write_text('{"model_type": "bart"}')
     assert "support calibration" in quantplan("compare", model, model, *SCORING, status=1).stderr
     (model / "config.json").unlink()
     lone = model / "model.safetensors"

@@ -243,6 +243,19 @@ static JsonSettings *read_config(const Model *model, const json_t *description)
     return config;
 }
 
+/* Flags for what only the weights tell: each says whether some tensor's name fits a pattern. */
+static void set_stored_flags(const Architecture *architecture, const Model *model)
+{
+    const char *flag;
+    json_t *pattern;
+    json_object_foreach (architecture_part(architecture, "stored_flags"), flag, pattern) {
+        bool stored = false;
+        for (size_t i = 0; !stored && i < model->tensor_count; i++)
+            stored = g_pattern_match_simple(json_string_value(pattern), model->tensors[i].name);
+        json_object_set_new(architecture->config->values, flag, json_boolean(stored));
+    }
+}
+
 /* llama.cpp has other names for some models of a family, such as those with experts. */
 static void choose_variant(Architecture *architecture)
 {
@@ -279,6 +292,7 @@ Architecture *architecture_open(Export *export, GError **error)
     architecture->name = member_text(description, "architecture");
     architecture->description = description;
     architecture->config = read_config(model, description);
+    set_stored_flags(architecture, model);
     if (!build_block_configs(architecture, export, error))
         return NULL;
     choose_variant(architecture);

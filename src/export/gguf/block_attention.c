@@ -64,6 +64,8 @@ BlockAttention *block_attention_read(const GgufMetadata *metadata, const json_t 
     uint64_t window = gguf_arch_count(metadata, "attention.sliding_window", 0, 0);
     if (json_object_get(options, "chunk"))
         window = (uint64_t)json_integer_value(json_object_get(options, "chunk"));
+    /* The first block of a period is the last of one that begins so much earlier. */
+    size_t shift = has_option(options, "period_starts_full") ? sliding_period - 1 : 0;
     BlockAttention *types = g_new0(BlockAttention, *count);
     for (size_t i = 0; i < *count; i++) {
         types[i].kv_block = i;
@@ -72,7 +74,7 @@ BlockAttention *block_attention_read(const GgufMetadata *metadata, const json_t 
             types[i].attention = ATTENTION_NONE;
         } else if (is_recurrent(metadata, options, recurs, i)) {
             types[i].attention = ATTENTION_LINEAR;
-        } else if (sliding && (slides ? slides[i] : !ends_period(i, sliding_period))) {
+        } else if (sliding && (slides ? slides[i] : !ends_period(i + shift, sliding_period))) {
             types[i].attention = ATTENTION_SLIDING;
             types[i].window = MIN(window, UINT32_MAX);
         }

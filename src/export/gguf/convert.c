@@ -12,6 +12,7 @@
 #include "export/gguf/tensor_table.h"
 #include "export/gguf/tokenizer/keys.h"
 #include "export/gguf/unchanged.h"
+#include "model/companion.h"
 
 #include <string.h>
 
@@ -37,11 +38,13 @@ static bool find_task(ModelTask *task, Export *export, const Architecture *archi
         return task_find(task, export, architecture, card, error);
     if (task_find(task, export, architecture, card, NULL))
         return true;
-    if (task->classifier)
-        return status_fail(
-            error, "%s: is a classifier, which does not support calibration; use --method rtn",
-            export->model->path);
-    *task = (ModelTask){.pooling = POOLING_MEAN};
+    Pooling pooling = task->pooling;
+    if (pooling == POOLING_NONE) {
+        bool pools_tokens =
+            !task->classifier || model_class_matches(export->model->config, "ForToken");
+        pooling = pools_tokens ? POOLING_MEAN : POOLING_LAST;
+    }
+    *task = (ModelTask){pooling, task->classifier, .only_body = true};
     return true;
 }
 
@@ -66,6 +69,24 @@ static void spare_by_name(Export *export, const char *architecture)
     }
 }
 
+/* A diffusion pipeline keeps its text encoder's tokenizer in another folder, and ComfyUI has its
+ * own copy of T5's. */
+static bool goes_without_tokenizer(Export *export, const Architecture *architecture)
+{
+    const char *condition = member_text(architecture->description, "tokenizer_optional");
+    if (!condition || !settings_hold(architecture->config, condition))
+        return false;
+    g_autoptr(GPtrArray) files = model_list_files(export->model, "", "");
+    for (guint i = 0; i < files->len; i++)
+        if (companion_in_group(files->pdata[i], "vocabularies"))
+            return false;
+    warnings_add(export->warnings, "no-tokenizer",
+                 "%s: has no tokenizer, so the file serves only ComfyUI-GGUF; for llama.cpp, put "
+                 "the model's tokenizer.json beside config.json",
+                 export->model->path);
+    return true;
+}
+
 static bool from_folder(Export *export, GError **error)
 {
     g_autoptr(Architecture) architecture = architecture_open(export, error);
@@ -85,10 +106,13 @@ static bool from_folder(Export *export, GError **error)
         !tensor_map_export(export, architecture, &task, error) ||
         !rope_export(export, architecture, error))
         return false;
-    g_autoptr(Vocabulary) vocabulary = export_tokenizer(export, architecture, error);
-    if (!vocabulary)
-        return false;
-    tensor_map_cut_vocabulary(export, vocabulary->count);
+    g_autoptr(Vocabulary) vocabulary = NULL;
+    if (!goes_without_tokenizer(export, architecture)) {
+        vocabulary = export_tokenizer(export, architecture, error);
+        if (!vocabulary)
+            return false;
+        tensor_map_cut_vocabulary(export, vocabulary->count);
+    }
     if (!task_export(&task, export, architecture, vocabulary, error))
         return false;
     tensor_table_finish(export, type_get(TYPE_F32));

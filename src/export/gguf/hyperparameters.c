@@ -131,6 +131,9 @@ static void set_key(Export *export, const Architecture *architecture, const char
         set_count(
             export, key,
             count_leading(architecture, member_text(rule, "leading"), member_text(rule, "of")));
+    else if (member_text(rule, "text"))
+        gguf_set_string(export->metadata, export_arch_key(export, key),
+                        settings_text(config, member_text(rule, "text"), ""));
     else if (member_text(rule, "negative"))
         set_real(export, key, negative_real(config, member_text(rule, "negative")));
     else if (member_text(rule, "period"))
@@ -207,18 +210,19 @@ static void apply_limits(Export *export, const Architecture *architecture)
         }
 }
 
-/* The period of layer_types, whose last layer has full attention. llama.cpp reads only that, and no
- * list. */
-static uint32_t period_of_layer_types(JsonSettings *config, const json_t *types, uint64_t blocks)
+/* The period of layer_types, whose last layer has full attention, or with `starts_full` whose first
+ * has. llama.cpp reads only that, and no list. */
+static uint32_t period_of_layer_types(JsonSettings *config, const json_t *types, uint64_t blocks,
+                                      bool starts_full)
 {
-    size_t period = 1;
-    while (g_strcmp0(json_string_value(json_array_get(types, period - 1)), "sliding_attention") ==
-           0)
+    size_t period = 1, shift = starts_full ? 0 : 1;
+    while (g_strcmp0(json_string_value(json_array_get(types, period - shift)),
+                     "sliding_attention") == 0)
         period++;
     bool regular = json_array_size(types) == blocks;
     for (size_t i = 0; regular && i < blocks; i++)
         regular = g_strcmp0(json_string_value(json_array_get(types, i)),
-                            (i + 1) % period ? "sliding_attention" : "full_attention") == 0;
+                            (i + shift) % period ? "sliding_attention" : "full_attention") == 0;
     if (!regular)
         settings_refuse(config, "layer_types",
                         "llama.cpp needs an entry for each layer, with full_attention at a fixed "
@@ -234,8 +238,10 @@ static void set_window_period(Export *export, const Architecture *architecture)
         return;
     const json_t *types = settings_get_typed(config, "layer_types", JSON_ARRAY);
     uint32_t blocks = settings_count(config, member_text(architecture->description, "blocks"));
-    uint32_t period =
-        types ? period_of_layer_types(config, types, blocks) : settings_count(config, formula);
+    bool starts_full = json_is_true(
+        json_object_get(architecture_part(architecture, "runtime"), "period_starts_full"));
+    uint32_t period = types ? period_of_layer_types(config, types, blocks, starts_full)
+                            : settings_count(config, formula);
     set_count(export, "attention.sliding_window_pattern", period);
 }
 
@@ -264,6 +270,10 @@ static void limit_context_to_window(Export *export, const Architecture *architec
 static void set_causality(Export *export, const Architecture *architecture)
 {
     JsonSettings *config = architecture->config;
+    if (task_is_encoder(export->metadata)) {
+        gguf_set_bool(export->metadata, export_arch_key(export, "attention.causal"), false);
+        return;
+    }
     bool by_class = model_class_matches(export->model->config, MODEL_CLASS_BIDIRECTIONAL);
     bool causal = settings_flag(config, "is_causal", !by_class);
     if (causal && !json_is_true(settings_get(config, "use_bidirectional_attention")))

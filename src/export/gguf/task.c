@@ -1,5 +1,6 @@
 #include "export/gguf/task.h"
 
+#include "base/embedded.h"
 #include "export/gguf/tensor_table.h"
 #include "export/gguf/tokenizer/chat_template.h"
 #include "hub/hub_id.h"
@@ -8,7 +9,8 @@
 #include <string.h>
 
 #define MODULES "modules.json"
-#define OTHER_FORMAT "choose another format, as with --type int8"
+
+enum { MAX_LABELS = 1 << 16 };
 
 /* sentence-transformers' modes, with the flag that stood for each before its version 5. */
 static const struct {
@@ -41,7 +43,7 @@ static bool read_pooling(ModelTask *task, Export *export, JsonSettings *settings
     if (count > 1 || task->pooling == POOLING_NONE)
         return status_fail(error,
                            "%s: the pooling is %s, and llama.cpp pools only by one of mean, cls "
-                           "and lasttoken; " OTHER_FORMAT,
+                           "and lasttoken; " GGUF_OTHER_FORMAT,
                            settings->path, count ? chosen->str : "not known");
     if (task->pooling != POOLING_LAST && !settings_flag(settings, "include_prompt", true))
         settings_warn(export->warnings, "prompt-pooled", settings, "include_prompt",
@@ -60,7 +62,7 @@ static int64_t read_token_id(JsonSettings *settings, const char *key, bool requi
     return NO_TOKEN;
 }
 
-static bool read_module(ModelTask *task, Export *export, const char *list_path,
+static bool read_module(ModelTask *task, Export *export, bool takes_dense, const char *list_path,
                         const json_t *module, GError **error)
 {
     static const char *const harmless[] = {"Transformer", "Normalize", "Dropout", NULL};
@@ -74,11 +76,16 @@ static bool read_module(ModelTask *task, Export *export, const char *list_path,
     const char *kind = strrchr(type, '.') ? strrchr(type, '.') + 1 : type;
     if (g_strv_contains(harmless, kind))
         return true;
+    if (takes_dense && g_str_equal(kind, "Dense") && task->pooling != POOLING_NONE &&
+        task->dense_count < MAX_DENSE_MODULES) {
+        task->dense_folders[task->dense_count++] = export_keep(export, g_strdup(folder));
+        return true;
+    }
     bool pools = g_str_equal(kind, "Pooling");
     if (!pools && !g_str_equal(kind, "LogitScore"))
         return status_fail(error,
                            "%s: the model's result comes from a %s module, which llama.cpp would "
-                           "not run; " OTHER_FORMAT,
+                           "not run; " GGUF_OTHER_FORMAT,
                            list_path, kind);
 
     g_autofree char *name = g_build_filename(folder, "config.json", NULL);
@@ -99,7 +106,8 @@ static bool read_module(ModelTask *task, Export *export, const char *list_path,
 }
 
 /* modules.json is sentence-transformers' list of the steps from a text to its result. */
-static bool read_modules(ModelTask *task, Export *export, GError **error)
+static bool read_modules(ModelTask *task, Export *export, const Architecture *architecture,
+                         GError **error)
 {
     g_autoptr(GBytes) contents = NULL;
     if (!model_read_file(export->model, MODULES, &contents, error))
@@ -112,8 +120,10 @@ static bool read_modules(ModelTask *task, Export *export, GError **error)
         return false;
     if (!json_is_array(modules))
         return status_fail(error, "%s: must be a list of modules; correct it", path);
+    const char *condition = member_text(architecture->description, "dense_modules");
+    bool takes_dense = condition && settings_hold(architecture->config, condition);
     for (size_t i = 0; i < json_array_size(modules); i++)
-        if (!read_module(task, export, path, json_array_get(modules, i), error))
+        if (!read_module(task, export, takes_dense, path, json_array_get(modules, i), error))
             return false;
 
     g_autoptr(JsonSettings) usage =
@@ -152,19 +162,43 @@ static const json_t *reranker_of(const Architecture *architecture)
     return classifies ? architecture_part(architecture, "reranker") : NULL;
 }
 
+/* An encoder's head is in its description's tensors, which depend on the number of "labels". */
+static bool count_labels(ModelTask *task, const Export *export, const Architecture *architecture,
+                         GError **error)
+{
+    const View *view = task->classifier->view;
+    if (view->shape.rank != 2 || view->rows == 0 || view->rows > MAX_LABELS)
+        return status_fail(
+            error, "%s: %s is %s, but must have a row for each of up to %d labels; check the file",
+            export->model->path, task->classifier->name, shape_text(&view->shape).text, MAX_LABELS);
+    json_object_set_new(architecture->config->values, "labels",
+                        json_integer((json_int_t)view->rows));
+    task->pooling = POOLING_RANK;
+    return true;
+}
+
 bool task_find(ModelTask *task, Export *export, const Architecture *architecture,
                const ModelCard *card, GError **error)
 {
     const Model *model = export->model;
-    *task = (ModelTask){.classifier = model_find(model, "score.weight"),
-                        .true_token = NO_TOKEN,
-                        .false_token = NO_TOKEN};
+    const char *encoder_head = member_text(architecture->description, "classifier");
+    if (encoder_head)
+        json_object_del(architecture->config->values, "labels");
+    *task =
+        (ModelTask){.classifier = model_find(model, encoder_head ? encoder_head : "score.weight"),
+                    .true_token = NO_TOKEN,
+                    .false_token = NO_TOKEN};
     if (model_class_matches(model->config, "ForTokenClassification$"))
         return status_fail(
-            error, "%s: labels each token, and llama.cpp labels only whole texts; " OTHER_FORMAT,
+            error,
+            "%s: labels each token, and llama.cpp labels only whole texts; " GGUF_OTHER_FORMAT,
             model->path);
-    if (!read_modules(task, export, error))
+    if (!read_modules(task, export, architecture, error))
         return false;
+    if (encoder_head && task->classifier) {
+        task->reranks = false;
+        return count_labels(task, export, architecture, error);
+    }
     if (task->pooling != POOLING_NONE && !task->classifier) {
         task->reranks = false;
         return true;
@@ -174,7 +208,7 @@ bool task_find(ModelTask *task, Export *export, const Architecture *architecture
     if (task->classifier && !reranker)
         return status_fail(error,
                            "%s: is a classifier (it has %s), and llama.cpp runs no classifier on a "
-                           "%s model; " OTHER_FORMAT,
+                           "%s model; " GGUF_OTHER_FORMAT,
                            model->path, task->classifier->name, architecture->name);
     bool tagged = g_strcmp0(member_text(card->front_matter, "pipeline_tag"), "text-ranking") == 0;
     if (!reranker) {
@@ -194,13 +228,20 @@ bool task_find(ModelTask *task, Export *export, const Architecture *architecture
     return true;
 }
 
-static void add_head(Export *export, const char *source_name, const View *view,
-                     const GPtrArray *labels)
+/* A new array with the names of a classifier's labels. */
+static GPtrArray *read_labels(JsonSettings *config, uint64_t count)
 {
-    export_add_tensor(export, (ExportTensor){.source_name = source_name,
-                                             .name = GGUF_CLASSIFIER,
-                                             .view = view,
-                                             .fixed_reason = "classifier"});
+    GPtrArray *labels = g_ptr_array_new_with_free_func(g_free);
+    const json_t *names = settings_get_typed(config, "id2label", JSON_OBJECT);
+    for (unsigned row = 0; row < count; row++) {
+        const char *name = member_text(names, text_short("%u", row).text);
+        g_ptr_array_add(labels, name ? g_strdup(name) : g_strdup_printf("LABEL_%u", row));
+    }
+    return labels;
+}
+
+static void set_labels(Export *export, const GPtrArray *labels)
+{
     g_autofree GgufString *texts = g_new(GgufString, labels->len);
     for (guint i = 0; i < labels->len; i++)
         texts[i] = (GgufString){labels->pdata[i], strlen(labels->pdata[i])};
@@ -208,12 +249,47 @@ static void add_head(Export *export, const char *source_name, const View *view,
                      labels->len);
 }
 
-/* llama.cpp ends with a softmax, which would make a single score 1 for every text. Beside a row of
- * zeros it gives that score's sigmoid, as transformers' pipeline does. */
+static void add_head(Export *export, const char *source_name, const View *view,
+                     const GPtrArray *labels)
+{
+    export_add_tensor(export, (ExportTensor){.source_name = source_name,
+                                             .name = GGUF_CLASSIFIER,
+                                             .view = view,
+                                             .fixed_reason = "classifier"});
+    set_labels(export, labels);
+}
+
+/* llama.cpp gives an encoder's scores as they are, so any kind of problem converts. */
+static bool describe_encoder_head(const ModelTask *task, Export *export,
+                                  const Architecture *architecture, GError **error)
+{
+    JsonSettings *config = architecture->config;
+    g_autoptr(GPtrArray) labels = read_labels(config, task->classifier->view->rows);
+    set_labels(export, labels);
+
+    const char *key = member_text(architecture->description, "classifier_pooling");
+    if (key) {
+        const char *mode = settings_text(config, key, "");
+        bool is_mean = g_str_equal(mode, "mean");
+        if (!is_mean && !g_str_equal(mode, "cls"))
+            settings_refuse(config, key, "it must be cls or mean; correct it");
+        gguf_set_u32(export->metadata, export_arch_key(export, "classifier.pooling_type"),
+                     is_mean ? POOLING_MEAN : POOLING_CLS);
+    }
+    if (gguf_get_count(export->metadata, "tokenizer.ggml.token_type_count", 0) > 1 &&
+        !gguf_get_bool(export->metadata, "tokenizer.ggml.add_sep_token", false))
+        settings_warn(
+            export->warnings, "one-token-type", config, "type_vocab_size",
+            "llama.cpp gives the second text of a pair the first one's token type, so the "
+            "scores of pairs differ from the model's own");
+    return settings_ok(config, error);
+}
+
+/* llama.cpp ends a decoder's classifier with a softmax, which would make a single score 1 for every
+ * text. Beside a row of zeros it gives that score's sigmoid, as transformers' pipeline does. */
 static bool add_classifier(const ModelTask *task, Export *export, const Architecture *architecture,
                            GError **error)
 {
-    enum { MAX_LABELS = 1 << 16 };
     JsonSettings *config = architecture->config;
     const View *view = task->classifier->view;
     if (view->shape.rank != 2 || view->rows == 0 || view->rows > MAX_LABELS ||
@@ -228,17 +304,12 @@ static bool add_classifier(const ModelTask *task, Export *export, const Architec
     const char *problem = settings_text(config, "problem_type", exclusive);
     if (view->rows == 1 && g_str_equal(problem, "regression"))
         settings_refuse(config, "problem_type",
-                        "llama.cpp gives only the sigmoid of a score; " OTHER_FORMAT);
+                        "llama.cpp gives only the sigmoid of a score; " GGUF_OTHER_FORMAT);
     if (view->rows > 1 && !g_str_equal(problem, exclusive))
         settings_refuse(config, "problem_type",
-                        "llama.cpp makes the scores of the labels add up to 1; " OTHER_FORMAT);
+                        "llama.cpp makes the scores of the labels add up to 1; " GGUF_OTHER_FORMAT);
 
-    g_autoptr(GPtrArray) labels = g_ptr_array_new_with_free_func(g_free);
-    const json_t *names = settings_get_typed(config, "id2label", JSON_OBJECT);
-    for (unsigned row = 0; row < view->rows; row++) {
-        const char *name = member_text(names, text_short("%u", row).text);
-        g_ptr_array_add(labels, name ? g_strdup(name) : g_strdup_printf("LABEL_%u", row));
-    }
+    g_autoptr(GPtrArray) labels = read_labels(config, view->rows);
     if (view->rows == 1) {
         warnings_add(export->warnings, "sigmoid-score",
                      "%s: has one label, and llama.cpp gives the sigmoid of its score; for the "
@@ -297,12 +368,34 @@ bool task_export(const ModelTask *task, Export *export, const Architecture *arch
                      "on another, run llama.cpp with --override-kv " GGUF_CHAT_TEMPLATE
                      "." GGUF_RERANK_TEMPLATE "=str:PROMPT",
                      export->model->path);
+    if (task->only_body)
+        return true;
+    if (!dense_modules_export(export, architecture, task->dense_folders, task->dense_count, error))
+        return false;
+    if (task->classifier && architecture_part(architecture, "classifier"))
+        return describe_encoder_head(task, export, architecture, error);
     if (task->classifier)
         return add_classifier(task, export, architecture, error);
     return !task->reranks || add_answer_rows(task, export, architecture, vocabulary, error);
 }
 
+bool task_is_encoder(const GgufMetadata *metadata)
+{
+    g_autoptr(json_t) kinds = embedded_json("model_kinds.json");
+    g_autofree char *name = gguf_get_string(metadata, "general.architecture");
+    return name && list_has_text(json_object_get(json_object_get(kinds, "gguf"), "encoder"), name);
+}
+
+bool task_is_bidirectional(const GgufMetadata *metadata)
+{
+    g_autofree char *key = gguf_arch_key(metadata, "attention.causal");
+    return !gguf_get_bool(metadata, key, !task_is_encoder(metadata));
+}
+
 bool task_is_pooled(const GgufMetadata *metadata)
 {
-    return gguf_arch_count(metadata, "pooling_type", 0, POOLING_NONE) != POOLING_NONE;
+    if (task_is_bidirectional(metadata))
+        return true;
+    return gguf_arch_count(metadata, "pooling_type", 0, POOLING_NONE) != POOLING_NONE &&
+           !gguf_find(metadata, GGUF_CHAT_TEMPLATE "." GGUF_RERANK_TEMPLATE);
 }

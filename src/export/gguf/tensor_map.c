@@ -11,6 +11,7 @@
 #include "model/tied_head.h"
 #include "model/transforms.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -70,12 +71,32 @@ static const View *transformed(const TensorMapping *mapping, const ExportTensor 
         return export_keep(export, view_new_tiled(view, tiling));
     }
 
+    if (strcmp(transform, "over_root_of_width") == 0) {
+        float factor = 1 / sqrtf((float)shape_elements(&view->shape));
+        const View *factors = export_keep(export, view_new_vector(&factor, 1));
+        return export_keep(export, view_new_scaled_runs(view, factors));
+    }
+
     g_assert(strcmp(transform, "transpose") == 0);
     if (view->rows <= VIEW_MAX_COLUMNS)
         return export_keep(export, view_new_transposed(view));
     status_fail(error, "%s: %s would have rows longer than the limit of %d; check the file",
                 export->model->path, tensor->source_name, VIEW_MAX_COLUMNS);
     return NULL;
+}
+
+/* RoBERTa counts positions from the row after its padding token's, and llama.cpp from the first. */
+static const View *without_skipped_rows(const TensorMapping *mapping, const View *view,
+                                        const json_t *rule)
+{
+    const char *formula = member_text(rule, "skipped_rows");
+    if (!formula)
+        return view;
+    Export *export = mapping->export;
+    uint64_t first = MIN(settings_count(mapping->architecture->config, formula), view->rows - 1);
+    const View *stack =
+        export_keep(export, view_new_row_groups(view, 1, first, view->rows - first));
+    return export_keep(export, view_new_expert(stack, 0));
 }
 
 static const View *tiled(const TensorMapping *mapping, const View *view, const json_t *rule)
@@ -209,7 +230,10 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
         if (filler ? !fill_vector(mapping, filler, &shape, &tensor, error)
                    : !find_source(mapping, rule, block, &shape, &tensor, error))
             return false;
-        tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error);
+        tensor.fixed_reason = g_intern_string(member_text(rule, "float"));
+        tensor.view = without_skipped_rows(mapping, tensor.view, rule);
+        if (settings_hold(config, member_text(rule, "transform_when")))
+            tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error);
         if (!tensor.view)
             return false;
         tensor.view = tiled(mapping, tensor.view, rule);
@@ -226,12 +250,20 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
     return true;
 }
 
+/* A rule may have a number of blocks of its own, as those of T5's decoder do. */
+static uint32_t blocks_of_rule(const Architecture *architecture, const json_t *rule)
+{
+    const char *formula = member_text(rule, "blocks");
+    return formula ? settings_count(architecture->config, formula)
+                   : architecture_block_count(architecture);
+}
+
 static bool apply_rule(TensorMapping *mapping, const char *target, const json_t *rule,
                        GError **error)
 {
     const Architecture *architecture = mapping->architecture;
     bool in_blocks = strstr(target, BLOCK_MARK) != NULL;
-    uint32_t count = in_blocks ? architecture_block_count(architecture) : 1;
+    uint32_t count = in_blocks ? blocks_of_rule(architecture, rule) : 1;
     if (!in_blocks || !architecture->blocks)
         return apply_rule_to(mapping, target, rule, 0, count, error);
     bool done = true;
@@ -252,6 +284,11 @@ static bool resolve_tie(TensorMapping *mapping, bool pools, bool *tied, GError *
     const json_t *rules = architecture_part(mapping->architecture, "tensors");
     const char *embedding_name = member_text(json_object_get(rules, GGUF_EMBEDDING), "source");
     const char *output_name = member_text(json_object_get(rules, GGUF_OUTPUT), "source");
+    /* An encoder has no output layer. */
+    *tied = true;
+    if (!output_name ||
+        !settings_hold(config, member_text(json_object_get(rules, GGUF_OUTPUT), "when")))
+        return true;
     const Tensor *embedding = g_hash_table_lookup(mapping->sources.by_name, embedding_name);
     Tensor *output = g_hash_table_lookup(mapping->sources.by_name, output_name);
 
@@ -424,9 +461,9 @@ static char *find_missing_of_rule(const TensorMapping *mapping, const json_t *ru
 {
     const Architecture *architecture = mapping->architecture;
     const char *source = member_text(rule, "source");
-    if (!source || !g_str_has_suffix(source, ".weight"))
+    if (!source || json_object_get(rule, "spellings") || !g_str_has_suffix(source, ".weight"))
         return NULL;
-    uint32_t count = strstr(source, BLOCK_MARK) ? architecture_block_count(architecture) : 1;
+    uint32_t count = strstr(source, BLOCK_MARK) ? blocks_of_rule(architecture, rule) : 1;
     for (uint32_t block = 0; block < count; block++) {
         architecture_select_block(architecture, block);
         g_autofree char *name = name_in_block(source, block);
@@ -452,7 +489,7 @@ char *tensor_map_find_missing(const Model *model, bool needs_output)
     const char *output = member_text(json_object_get(rules, GGUF_OUTPUT), "source");
     bool tied = settings_flag(architecture->config, "tie_word_embeddings", false);
     const char *spared = tied || !needs_output ? GGUF_OUTPUT : "";
-    if (tied && g_hash_table_contains(by_name, output))
+    if (tied && output && g_hash_table_contains(by_name, output))
         spared = GGUF_EMBEDDING;
     const char *target;
     json_t *rule;
