@@ -244,6 +244,7 @@ libengine_a_SOURCES += \
 	src/model/source/source.h \
 	src/model/source/stale_sizes.c \
 	src/model/source/wrappers.c src/model/source/wrappers.h \
+	src/model/strided.c src/model/strided.h \
 	src/model/tied_head.c src/model/tied_head.h \
 	src/model/transforms.c src/model/transforms.h \
 	src/model/transposed.c \

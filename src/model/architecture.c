@@ -37,13 +37,12 @@ static void lay_over(json_t *merged, json_t *own)
     json_decref(own);
 }
 
-/* Loads a description with everything that it inherits through "extends" and "with". */
-static json_t *description_load(const char *file)
+json_t *architecture_load_description(const char *file)
 {
     json_t *own = embedded_json(file);
     if (!member_text(own, "extends"))
         return own;
-    json_t *merged = description_load(member_text(own, "extends"));
+    json_t *merged = architecture_load_description(member_text(own, "extends"));
     if (member_text(own, "with"))
         lay_over(merged, embedded_json(member_text(own, "with")));
     lay_over(merged, own);
@@ -67,12 +66,12 @@ json_t *architecture_describe(const char *name, GString *known)
         if (!own_name || json_is_false(json_object_get(own, "runtime")))
             continue;
         if (g_strcmp0(own_name, name) == 0)
-            return description_load(file->name);
+            return architecture_load_description(file->name);
         if (name && json_object_get(json_object_get(own, "variants"), name))
             as_variant = file->name;
         list_name(known, own_name);
     }
-    return as_variant ? description_load(as_variant) : NULL;
+    return as_variant ? architecture_load_description(as_variant) : NULL;
 }
 
 json_t *architecture_describe_model_type(const char *model_type, GString *known)
@@ -83,7 +82,7 @@ json_t *architecture_describe_model_type(const char *model_type, GString *known)
         g_autofree char *stem =
             g_strndup(file->name + strlen(FOLDER), strlen(file->name) - strlen(FOLDER SUFFIX));
         if (g_strcmp0(stem, model_type) == 0)
-            return description_load(file->name);
+            return architecture_load_description(file->name);
         list_name(known, stem);
     }
     return NULL;

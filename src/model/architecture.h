@@ -12,6 +12,10 @@ json_t *architecture_describe(const char *name, GString *known);
 /* The same by transformers' model_type, such as "qwen3_moe". */
 json_t *architecture_describe_model_type(const char *model_type, GString *known);
 
+/* A new reference to the description in a file under data/, with everything that it inherits
+ * through "extends" and "with". */
+json_t *architecture_load_description(const char *file);
+
 #define GGUF_BLOCK "blk."
 #define GGUF_EMBEDDING "token_embd.weight"
 #define GGUF_OUTPUT "output.weight"

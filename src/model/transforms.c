@@ -255,6 +255,22 @@ View *view_new_negative_exponential(const View *source)
                 ->view;
 }
 
+static bool read_softplus(const View *view, uint64_t first_row, size_t rows, float *weights,
+                          GError **error)
+{
+    if (!read_unchanged(view, first_row, rows, weights, error))
+        return false;
+    /* In this form exp cannot overflow. */
+    for (size_t i = 0; i < rows * view->columns; i++)
+        weights[i] = MAX(weights[i], 0) + log1pf(expf(-fabsf(weights[i])));
+    return true;
+}
+
+View *view_new_softplus(const View *source)
+{
+    return &transform_new(source, read_softplus, &source->shape, type_get(TYPE_F32))->view;
+}
+
 View *view_new_matrix_of_rows(const View *source)
 {
     return view_new_unchanged(source, &(Shape){2, {source->rows, source->columns}});

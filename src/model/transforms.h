@@ -36,6 +36,8 @@ View *view_new_widened(const View *source);
 View *view_new_shifted(const View *source, float addend);
 /* -exp(x), for each value. */
 View *view_new_negative_exponential(const View *source);
+/* log(1 + exp(x)), for each value. */
+View *view_new_softplus(const View *source);
 /* The same rows in two dimensions. */
 View *view_new_matrix_of_rows(const View *source);
 

@@ -110,6 +110,13 @@ static double negative_real(JsonSettings *config, const char *key)
     return config->problem ? -1 : value;
 }
 
+static uint32_t list_length(JsonSettings *config, const json_t *rule)
+{
+    const json_t *list = settings_get_typed(config, member_text(rule, "length"), JSON_ARRAY);
+    return list ? (uint32_t)json_array_size(list)
+                : (uint32_t)json_integer_value(json_object_get(rule, "absent"));
+}
+
 static void set_key(Export *export, const Architecture *architecture, const char *key,
                     const json_t *rule)
 {
@@ -121,6 +128,8 @@ static void set_key(Export *export, const Architecture *architecture, const char
                        : settings_count(config, count));
     else if (member_text(rule, "counts"))
         set_counts(export, architecture, key, member_text(rule, "counts"), kind);
+    else if (member_text(rule, "length"))
+        set_count(export, key, list_length(config, rule));
     else if (member_text(rule, "flag"))
         gguf_set_bool(export->metadata, export_arch_key(export, key),
                       settings_hold(config, member_text(rule, "flag")));

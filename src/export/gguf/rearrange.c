@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "export/gguf/source_tensors.h"
 #include "model/regroup.h"
+#include "model/strided.h"
 
 static void refuse_sizes(JsonSettings *config, const ExportTensor *tensor)
 {
@@ -11,15 +12,68 @@ static void refuse_sizes(JsonSettings *config, const ExportTensor *tensor)
                     config->path, tensor->source_name, shape_text(&tensor->view->shape).text);
 }
 
+Shape shape_of_formulas(JsonSettings *config, const json_t *formulas)
+{
+    Shape shape = {.rank = (unsigned)MIN(json_array_size(formulas), SHAPE_MAX_RANK)};
+    for (unsigned i = 0; i < shape.rank; i++)
+        shape.dims[i] = settings_count(config, json_string_value(json_array_get(formulas, i)));
+    return shape;
+}
+
+static bool has_elements(const Shape *shape, uint64_t elements)
+{
+    return shape_is_sane(shape) && shape_elements(shape) == elements;
+}
+
+/* False unless `order` names distinct axes, and `index` lies within any that it leaves out. */
+static bool find_strides(Strides *strides, const Shape *axes, const json_t *order, uint64_t index)
+{
+    uint64_t steps[SHAPE_MAX_RANK], step = 1;
+    for (unsigned axis = axes->rank; axis-- > 0; step *= axes->dims[axis])
+        steps[axis] = step;
+
+    bool kept[SHAPE_MAX_RANK] = {0};
+    for (size_t i = 0; i < json_array_size(order); i++) {
+        uint64_t axis = (uint64_t)json_integer_value(json_array_get(order, i));
+        if (axis >= axes->rank || kept[axis])
+            return false;
+        kept[axis] = true;
+        strides->steps[strides->shape.rank] = steps[axis];
+        strides->shape.dims[strides->shape.rank++] = axes->dims[axis];
+    }
+    for (unsigned axis = 0; axis < axes->rank; axis++) {
+        if (!kept[axis] && index >= axes->dims[axis])
+            return false;
+        strides->offset += kept[axis] ? 0 : index * steps[axis];
+    }
+    return true;
+}
+
+void rearrange_permute(Export *export, JsonSettings *config, ExportTensor *tensor,
+                       const json_t *permute)
+{
+    if (!permute)
+        return;
+    const json_t *formulas = json_object_get(permute, "axes");
+    const char *at = member_text(permute, "at");
+    Shape axes = formulas ? shape_of_formulas(config, formulas) : tensor->view->shape;
+    uint64_t index = at ? settings_count(config, at) - 1 : 0;
+    Strides strides = {0};
+    if (!has_elements(&axes, shape_elements(&tensor->view->shape)) ||
+        !find_strides(&strides, &axes, json_object_get(permute, "order"), index) ||
+        shape_columns(&strides.shape) > VIEW_MAX_COLUMNS)
+        refuse_sizes(config, tensor);
+    else
+        tensor->view = export_keep(export, view_new_strided(tensor->view, &strides));
+}
+
 void rearrange_reshape(Export *export, JsonSettings *config, ExportTensor *tensor,
                        const json_t *formulas)
 {
     if (!formulas)
         return;
-    Shape shape = {2, {0}};
-    for (unsigned i = 0; i < shape.rank; i++)
-        shape.dims[i] = settings_count(config, json_string_value(json_array_get(formulas, i)));
-    if (shape_elements(&shape) != shape_elements(&tensor->view->shape) ||
+    Shape shape = shape_of_formulas(config, formulas);
+    if (!has_elements(&shape, shape_elements(&tensor->view->shape)) ||
         shape_columns(&shape) > VIEW_MAX_COLUMNS)
         refuse_sizes(config, tensor);
     else

@@ -371,10 +371,10 @@ static void apply_scaling(const RopeExport *rope, const json_t *description)
     const char *type =
         settings_text(rope->config, key.text, scaling_has(rope, "factor") ? "" : "default");
     bool optional = !json_is_true(json_object_get(description, "always_scaled"));
-    if (optional && strcmp(type, "default") == 0)
-        return;
     const char *alias = member_text(json_object_get(description, "aliases"), type);
     type = alias ? alias : type;
+    if (optional && strcmp(type, "default") == 0)
+        return;
 
     g_autoptr(GString) possible = g_string_new(optional ? "default" : "");
     for (size_t i = 0; i < G_N_ELEMENTS(scalings); i++) {
@@ -415,10 +415,14 @@ static void set_sliding_base(const RopeExport *rope, const char *old_key)
 }
 
 /* M-RoPE (Qwen2-VL) assigns pairs to an image's time, height and width. Text has one position for
- * all three, but llama.cpp does not rotate a pair that none of the sections takes. */
-static void set_sections(const RopeExport *rope, const json_t *defaults)
+ * all three, but where the axes take the pairs in turn, llama.cpp does not rotate a pair that
+ * none of the sections takes. Qwen3-VL has two such, which hardly turn at all. */
+static void set_sections(const RopeExport *rope, const json_t *description)
 {
     enum { AXES = 3 };
+    const double negligible_frequency = 1e-5; /* in radians for each token */
+    const json_t *defaults = json_object_get(description, "sections");
+    bool in_turn = !json_is_true(json_object_get(description, "contiguous_sections"));
     ConfigKey key = moved_key(rope, "mrope_section");
     const json_t *stated = settings_get(rope->config, key.text), *list = stated ? stated : defaults;
     int32_t sections[AXES + 1] = {0};
@@ -433,8 +437,9 @@ static void set_sections(const RopeExport *rope, const json_t *defaults)
         sections[axis] = (int32_t)pairs;
         total += (uint32_t)pairs;
     }
-    for (uint32_t pair = 0; pair < MIN(total, rope->dimensions / 2); pair++)
-        if (pair / AXES >= (uint32_t)sections[pair % AXES])
+    for (uint32_t pair = 0; in_turn && pair < MIN(total, rope->dimensions / 2); pair++)
+        if (pair / AXES >= (uint32_t)sections[pair % AXES] &&
+            pow(rope->base, -2.0 * pair / rope->dimensions) > negligible_frequency)
             settings_refuse(rope->config, key.text,
                             "llama.cpp turns every pair only if the sections are as even as they "
                             "can be; check the value");
@@ -516,7 +521,7 @@ bool rope_export(Export *export, const Architecture *architecture, GError **erro
     if (member_text(description, "temperature"))
         set_temperature(&rope, member_text(description, "temperature"));
     if (json_object_get(description, "sections"))
-        set_sections(&rope, json_object_get(description, "sections"));
+        set_sections(&rope, description);
     apply_scaling(&rope, description);
     return settings_ok(config, error);
 }

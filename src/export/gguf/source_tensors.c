@@ -40,6 +40,7 @@ typedef struct {
     const Shape *shape;
     /* How a fused stack lies: as [experts, inputs, outputs]; with its halves' outputs in turn. */
     bool transposed, alternating;
+    bool either_way; /* a stack that has the wanted shape is not transposed after all */
 } WantedTensor;
 
 static bool refuse_missing(const SourceTensors *sources, const char *name, GError **error)
@@ -123,7 +124,8 @@ static bool take_stored(const WantedTensor *wanted, const Tensor *stored, const 
     Shape shape = *wanted->shape;
     if (half)
         shape.dims[1] *= 2;
-    bool transposed = wanted->transposed && shape.rank == 3;
+    bool transposed = wanted->transposed && shape.rank == 3 &&
+                      !(wanted->either_way && shape_equal(&stored->view->shape, &shape));
     if (transposed)
         shape = (Shape){3, {shape.dims[0], shape.dims[2], shape.dims[1]}};
     if (transposed && shape.dims[1] > VIEW_MAX_COLUMNS)
@@ -151,9 +153,12 @@ static bool take_stored(const WantedTensor *wanted, const Tensor *stored, const 
 bool source_tensors_find(const SourceTensors *sources, const json_t *rule, uint32_t block,
                          const Shape *shape, ExportTensor *found, GError **error)
 {
-    WantedTensor wanted = {sources, json_object_get(rule, "shape"), shape,
+    WantedTensor wanted = {sources,
+                           json_object_get(rule, "shape"),
+                           shape,
                            json_is_true(json_object_get(rule, "fused_transposed")),
-                           json_is_true(json_object_get(rule, "fused_alternating"))};
+                           json_is_true(json_object_get(rule, "fused_alternating")),
+                           json_is_true(json_object_get(rule, "fused_either_way"))};
     const json_t *spellings = json_object_get(rule, "spellings");
     g_autoptr(GString) tried = g_string_new(NULL);
     for (size_t i = 0; i < MAX(json_array_size(spellings), 1); i++) {

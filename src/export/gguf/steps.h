@@ -12,6 +12,11 @@ bool hyperparameters_export(Export *export, const Architecture *architecture, GE
 bool tensor_map_export(Export *export, const Architecture *architecture, const ModelTask *task,
                        GError **error);
 
+/* Applies the rules alone, for a description of part of a model. Sets the flag in `claimed` of each
+ * of the model's tensors that it uses. */
+bool tensor_map_apply(Export *export, const Architecture *architecture, bool *claimed,
+                      GError **error);
+
 /* Sets RoPE's keys, and adds its generated tensors. */
 bool rope_export(Export *export, const Architecture *architecture, GError **error);
 

@@ -59,6 +59,8 @@ static const View *transformed(const TensorMapping *mapping, const ExportTensor 
         return export_keep(export, view_new_shifted(view, 1));
     if (strcmp(transform, "negative_exponential") == 0)
         return export_keep(export, view_new_negative_exponential(view));
+    if (strcmp(transform, "softplus") == 0)
+        return export_keep(export, view_new_softplus(view));
     if (strcmp(transform, "matrix_of_rows") == 0)
         return export_keep(export, view_new_matrix_of_rows(view));
     if (strcmp(transform, "interleave_heads") == 0)
@@ -217,10 +219,7 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
             drop_if_stored(mapping, rule, first + i);
         return true;
     }
-    const json_t *formulas = json_object_get(rule, "shape");
-    Shape shape = {.rank = (unsigned)json_array_size(formulas)};
-    for (unsigned i = 0; i < shape.rank; i++)
-        shape.dims[i] = settings_count(config, json_string_value(json_array_get(formulas, i)));
+    Shape shape = shape_of_formulas(config, json_object_get(rule, "shape"));
     if (!settings_ok(config, error))
         return false;
 
@@ -237,6 +236,7 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
         if (!tensor.view)
             return false;
         tensor.view = tiled(mapping, tensor.view, rule);
+        rearrange_permute(export, config, &tensor, json_object_get(rule, "permute"));
         rearrange_reshape(export, config, &tensor, json_object_get(rule, "reshape"));
         const json_t *parts = json_object_get(rule, "split_by_head");
         const json_t *split = json_object_get(rule, "split");
@@ -454,6 +454,21 @@ bool tensor_map_export(Export *export, const Architecture *architecture, const M
     if (tied && json_is_true(architecture_part(architecture, "never_tied")))
         add_embedding_as_output(&mapping);
     return settings_ok(architecture->config, error) && check_unclaimed(&mapping, error);
+}
+
+bool tensor_map_apply(Export *export, const Architecture *architecture, bool *claimed,
+                      GError **error)
+{
+    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    TensorMapping mapping = {export, architecture, {export, by_name, claimed}};
+    if (!index_tensors(&mapping, error))
+        return false;
+    const char *target;
+    json_t *rule;
+    json_object_foreach (architecture_part(architecture, "tensors"), target, rule)
+        if (!apply_rule(&mapping, target, rule, error))
+            return false;
+    return settings_ok(architecture->config, error);
 }
 
 /* The first block's weight of this rule that the model lacks, as a new string; or NULL. */
