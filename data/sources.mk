@@ -48,6 +48,8 @@ embedded_data += \
 	data/architectures/glm4.json \
 	data/architectures/glm4_moe.json \
 	data/architectures/glm4_moe_lite.json \
+	data/architectures/glm5_next.json \
+	data/architectures/glm5_next_text.json \
 	data/architectures/glm_moe_dsa.json \
 	data/architectures/gpt2.json \
 	data/architectures/gpt_neox.json \
@@ -56,6 +58,7 @@ embedded_data += \
 	data/architectures/granitemoe.json \
 	data/architectures/kimi_k2.json \
 	data/architectures/kimi_k25.json \
+	data/architectures/kimi_k3.json \
 	data/architectures/llama.json \
 	data/architectures/llama4.json \
 	data/architectures/llama4_text.json \

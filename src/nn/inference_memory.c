@@ -42,9 +42,21 @@ static uint64_t cells_of(const InferenceMemory *memory, uint64_t window)
 /* The greatest of each size over all blocks, which ggml's compute buffer must have room for. All
  * but the last two are floats for each token. */
 typedef struct {
-    uint64_t queries, cached, hidden;
+    uint64_t queries, cached, hidden, selected;
     uint64_t window, state_bytes;
 } ComputePeaks;
+
+/* Where keys are pooled, llama.cpp has no state for that, and caches the pool's inputs too. */
+static void count_indexer(const Node *selection, InferenceMemory *memory, ComputePeaks *peaks)
+{
+    const Node *keys = selection->inputs[1];
+    uint64_t cached = keys->width;
+    for (size_t i = 0; keys->cache.state > 0 && keys->inputs[i]; i++)
+        cached += keys->inputs[i]->width;
+    memory->cache += cells_of(memory, 0) * type_bytes(memory->cache_type, cached);
+    peaks->queries = MAX(peaks->queries, selection->inputs[0]->width);
+    peaks->selected = MAX(peaks->selected, selection->width);
+}
 
 /* `slides` is false for an architecture that llama.cpp runs without its window. */
 static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory,
@@ -59,10 +71,14 @@ static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory
         if (node->op == &OP_DELTA_RULE || node->op == &OP_SELECTIVE_SCAN)
             peaks->queries = MAX(peaks->queries, node->width);
         /* An activation is held with its two inputs and, among experts, the routed rows. */
-        if (node->op == &OP_ACTIVATION) {
+        if (node->op == &OP_ACTIVATION || node->op == &OP_SOFT_CAP) {
             uint64_t routed = MAX(3 * node->width + n_embd, node->width + 2 * n_embd);
             peaks->hidden =
                 MAX(peaks->hidden, node->router ? node->router->width * routed : 3 * node->width);
+        }
+        if (node->op == &OP_SELECT_KEYS) {
+            count_indexer(node, memory, peaks);
+            state_bytes -= node->inputs[1]->cache.state * sizeof(float);
         }
         if (node->op != &OP_ATTENTION)
             continue;
@@ -103,6 +119,9 @@ static uint64_t compute_bytes(const Network *network, const InferenceMemory *mem
         3 * network_residual_width(network) + 2 * peaks->queries + peaks->cached + per_layer_inputs;
     /* A mask is made in F32 and then copied to F16, as is a block's cache if that is F32. */
     uint64_t masks = 6 * batch * (cells + (peaks->window ? cells_of(memory, peaks->window) : 0));
+    /* An indexer has a mask of its own, scores, and the mask that it makes. */
+    if (peaks->selected)
+        masks += batch * (16 * cells + 16 * MIN(peaks->selected, cells));
     uint64_t copy = memory->cache_type == type_get(TYPE_F32) ? 2 * cells * peaks->cached : 0;
     uint64_t in_block = masks + copy + 2 * peaks->state_bytes +
                         4 * batch * MAX(peaks->hidden, 3 * per_layer_inputs);

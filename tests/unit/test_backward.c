@@ -59,6 +59,10 @@ static const NetworkCase cases[] = {
     {"gemma4", GEMMA4 EXPERTS "expert_used_count=3", "output.weight .ffn_down_exps.scale", 50, 0},
     {"deepseek2", LATENT "attention.q_lora_rank=7", "blk.1.exp_probs_b.bias", 50, 0},
     {"deepseek2", LATENT, ".attn_q.weight .attn_kv_b.weight", 50, 0},
+    {"kimi-k3",
+     LATENT "attn_res.block_size=1 activation.situ_beta=1.5 activation.situ_linear_beta=2.0 "
+            "attention.q_lora_rank=7",
+     ".attn_gate.weight", 50, 0},
 };
 
 typedef struct {
@@ -97,8 +101,9 @@ static void supply_tensor(RandomTensors *all, const char *message)
     for (char *next = (char *)wanted; next && strpbrk(next, "123456789");)
         shape.dims[shape.rank++] = strtoul(strpbrk(next, "123456789"), &next, 10);
     RandomTensor *tensor = random_tensors_put(all, own, shape);
-    /* The rates of decay are negative. */
-    for (size_t i = 0; g_str_has_suffix(own, "ssm_a") && i < shape.dims[0]; i++)
+    /* The rates of decay are negative. A long query over residuals would bend the loss sharply. */
+    bool is_small = g_str_has_suffix(own, "ssm_a") || g_str_has_suffix(own, "_res_score.weight");
+    for (size_t i = 0; is_small && i < shape.dims[0]; i++)
         tensor->values[i] *= -0.2F;
 }
 

@@ -3,6 +3,7 @@
 #include "nn/ops/compression.h"
 #include "nn/ops/ngrams.h"
 #include "nn/ops/ops.h"
+#include "nn/ops/stream_softmax.h"
 #include "nn/ops/streams.h"
 #include "nn/pass.h"
 #include "quant/codec.h"
@@ -32,6 +33,8 @@ BUILD(swiglu, op_activation(graph, ACTIVATION_SILU, x[0], x[1]))
 BUILD(gelu, op_activation(graph, ACTIVATION_GELU, x[0], NULL))
 BUILD(squared_relu, op_activation(graph, ACTIVATION_SQUARED_RELU, x[0], x[1]))
 BUILD(logistic, op_sigmoid(graph, x[0]))
+BUILD(soft_cap, op_soft_cap(graph, x[0], 0.7F))
+BUILD(stream_softmax, op_stream_softmax(graph, "w", x[0], 3))
 BUILD(softplus, op_softplus(graph, x[0]))
 BUILD(clamp, op_clamp(graph, x[0], -0.5F, 1.5F))
 BUILD(shift, op_shift(graph, x[0], 1))
@@ -81,6 +84,15 @@ BUILD(selective_scan,
       op_selective_scan(graph, x[0], x[1], x[2], op_scale(graph, op_softplus(graph, x[3]), -0.2F),
                         (ScanOptions){18, 2, 19}))
 
+/* All scores tie at 0, so that no step changes the selection. */
+static Node *sparse_attention(Graph *graph, Node **x)
+{
+    AttentionOptions options = {4, 1, 9, 7, .scale = 0.4F, .pool = 3};
+    options.selection =
+        op_select_keys(graph, op_scale(graph, x[0], 0), x[1], NULL, (IndexerOptions){4, 3, 5});
+    return op_attention(graph, x[0], x[1], NULL, options);
+}
+
 static Node *mixture(Graph *graph, Node **x, RouteOptions options)
 {
     Node *routed = op_dispatch(graph, x[0], op_route(graph, x[1], options));
@@ -121,6 +133,8 @@ static const OpCase cases[] = {
     {CASE(squared_relu), {22}, NO_WEIGHTS},
     {CASE(squared_relu), {22, 22}, NO_WEIGHTS},
     {CASE(logistic), {22}, NO_WEIGHTS},
+    {CASE(soft_cap), {22}, NO_WEIGHTS},
+    {CASE(stream_softmax), {21}, {{"w", {1, {7}}}}},
     {CASE(softplus), {22}, NO_WEIGHTS},
     {CASE(clamp), {22}, NO_WEIGHTS},
     {CASE(shift), {22}, NO_WEIGHTS},
@@ -145,6 +159,7 @@ static const OpCase cases[] = {
     {CASE(bidirectional), {36, 18, 14}, NO_WEIGHTS},
     {CASE(symmetric_window), {36, 18, 14}, NO_WEIGHTS},
     {CASE(keys_as_values), {36, 9}, NO_WEIGHTS},
+    {CASE(sparse_attention), {36, 9}, NO_WEIGHTS},
     {CASE(mix_streams), {21, 9}, NO_WEIGHTS},
     {CASE(mix_streams), {21, 3}, NO_WEIGHTS},
     {CASE(stream_weights), {15}, {{"w_scale.weight", {1, {3}}}, {"w_base.weight", {1, {15}}}}},
@@ -156,6 +171,7 @@ static const OpCase cases[] = {
     {CASE(dilated_convolution), {22}, {{"w", {2, {22, 3}}}}},
     {CASE(convolution), {22}, {{"w", {2, {22, 3}}}}},
     {CASE(delta_rule), {38, 38, 76, 4, 4}, NO_WEIGHTS},
+    {CASE(delta_rule), {38, 38, 76, 76, 4}, NO_WEIGHTS},
     {CASE(selective_scan), {54, 38, 38, 18}, NO_WEIGHTS},
     {CASE(softmax_router), {22, 3}, {{"w.weight", {3, {3, 5, 22}}}, {"v", {1, {3}}}}},
     {CASE(root_softplus_router), {22, 3}, {{"w.weight", {3, {3, 5, 22}}}}},

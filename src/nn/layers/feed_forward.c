@@ -15,8 +15,27 @@ static Node *clamped_swiglu(Graph *graph, Node *gate, Node *up)
     return op_activation(graph, ACTIVATION_SILU, gate, up);
 }
 
+/* Kimi K3's SiTU, with cap(x, b) = b tanh(x / b). A linear_beta of 0 leaves `up` as it is:
+ *
+ *     cap(gate, beta) sigmoid(gate) cap(up, linear_beta)
+ */
+static Node *situ(Graph *graph, Node *gate, Node *up)
+{
+    float beta = hparam_real(graph, "activation.situ_beta", 0);
+    float linear_beta = hparam_real(graph, "activation.situ_linear_beta", 0);
+    if (beta == 0)
+        graph_complain(graph, "its activation's beta is 0");
+    Node *capped = op_soft_cap(graph, gate, beta);
+    gate = op_mul(graph, op_sigmoid(graph, gate), capped);
+    if (linear_beta > 0)
+        up = op_soft_cap(graph, up, linear_beta);
+    return op_mul(graph, up, gate);
+}
+
 static Node *activate(Graph *graph, Node *x, Node *up)
 {
+    if (up && arch_option_is(graph, "activation", "situ"))
+        return situ(graph, x, up);
     if (up && arch_option_is(graph, "activation", "clamped_swiglu"))
         return clamped_swiglu(graph, x, up);
     if (arch_option_is(graph, "activation", "squared_relu"))
@@ -121,14 +140,19 @@ static Node *routed_experts(Graph *graph, Node *x, Node *router_input)
 }
 
 /* Latent experts (NVIDIA 2025, "Nemotron 3") work between a projection to a narrower width and one
- * back. Their router reads the whole input. */
+ * back. Their router reads the whole input. Kimi K3's have other names, and may end with a norm. */
 static Node *routed_or_latent_experts(Graph *graph, Node *x)
 {
-    if (!graph_find(graph, "ffn_latent_down.weight"))
+    const char *stem = graph_find(graph, "ffn_routed_down.weight") ? "ffn_routed" : "ffn_latent";
+    if (!graph_find(graph, text_short("%s_down.weight", stem).text))
         return routed_experts(graph, x, x);
-    size_t width = hparam_count(graph, "moe_latent_size", x->width, 1, VIEW_MAX_COLUMNS);
-    Node *latent = routed_experts(graph, op_linear(graph, "ffn_latent_down", x, width), x);
-    return op_linear(graph, "ffn_latent_up", latent, x->width);
+    size_t width = hparam_count(graph, "expert_latent_length", x->width, 1, VIEW_MAX_COLUMNS);
+    width = hparam_count(graph, "moe_latent_size", width, 1, VIEW_MAX_COLUMNS);
+    Node *latent = op_linear(graph, text_short("%s_down", stem).text, x, width);
+    latent = routed_experts(graph, latent, x);
+    if (graph_find(graph, "ffn_routed_norm.weight"))
+        latent = norm(graph, "ffn_routed_norm", latent);
+    return op_linear(graph, text_short("%s_up", stem).text, latent, x->width);
 }
 
 /* Routed experts, and maybe a shared one that every token passes through. Qwen gates that one. */

@@ -5,8 +5,9 @@
  *     k = rope(layer_norm(Wk x))        [head_dim]
  *     selection = select_keys(q, k, Wproj x)
  *
+ * GLM-5.3 chooses pools of consecutive tokens, whose key is a mean weighted by softmax(Wgate x).
  * A block may instead take the selection of the last block that made one. No gradient
- * reaches the three matrices, so they count as routers. */
+ * reaches these matrices, so they count as routers. */
 #include "nn/layers/indexer.h"
 
 #include "nn/ops/compression.h"
@@ -47,9 +48,10 @@ static bool is_shared_later(const Graph *graph)
 static Node *earlier_selection(Graph *graph)
 {
     /* Some files repeat the tensors in every block, since llama.cpp once needed that. */
-    static const char *const unused[] = {"indexer.attn_q_b.weight", "indexer.attn_k.weight",
-                                         "indexer.k_norm.weight", "indexer.k_norm.bias",
-                                         "indexer.proj.weight"};
+    static const char *const unused[] = {
+        "indexer.attn_q_b.weight",      "indexer.attn_k.weight", "indexer.k_norm.weight",
+        "indexer.k_norm.bias",          "indexer.proj.weight",   "indexer_compressor_gate.weight",
+        "indexer_compressor_ape.weight"};
     for (size_t i = 0; i < G_N_ELEMENTS(unused); i++)
         graph_ignore(graph, unused[i]);
     size_t block = graph->block;
@@ -62,7 +64,10 @@ void indexer_select(Graph *graph, Node *x, Node *q_latent, AttentionOptions *att
 {
     if (!arch_flag(graph, "indexer"))
         return;
-    attention->pool = 1;
+    bool pools = arch_flag(graph, "pooled_indexer");
+    attention->pool = pools ? hparam_count(graph, "attention.indexer.kpool", 0, 2, MAX_POOL) : 1;
+    if (!hparam_flag(graph, "attention.indexer.kpool_select_tail", true))
+        graph_complain(graph, "its first tokens attend to nothing");
     if (!has_own_indexer(graph, graph->block)) {
         attention->selection = earlier_selection(graph);
         return;
@@ -76,6 +81,9 @@ void indexer_select(Graph *graph, Node *x, Node *q_latent, AttentionOptions *att
     Node *k = op_router_linear(graph, "indexer.attn_k", x, head_dim);
     k = op_norm(graph, "indexer.k_norm", k, (NormOptions){head_dim, true, KEY_NORM_EPSILON});
     k = op_rope(graph, k, 1, ROPE_FULL);
+    if (pools)
+        k = op_pool(graph, k, op_router_linear(graph, "indexer_compressor_gate", x, head_dim),
+                    "indexer_compressor_ape.weight", (PoolOptions){.pool = attention->pool});
     Node *weights = op_router_linear(graph, "indexer.proj", x, n_head);
     IndexerOptions options = {n_head, attention->pool, top_k / attention->pool};
     Node *selection = op_select_keys(graph, q, k, weights, options);

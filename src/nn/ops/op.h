@@ -57,7 +57,8 @@ struct Op {
 
 /* The rows that code outside their own files tells apart. */
 extern const Op OP_INPUT, OP_LINEAR, OP_ROUTER_LINEAR, OP_EXPERT_LINEAR, OP_NORM, OP_ACTIVATION,
-    OP_SLICE, OP_DISPATCH, OP_ATTENTION, OP_DELTA_RULE, OP_SELECTIVE_SCAN, OP_SELECT_KEYS;
+    OP_SLICE, OP_DISPATCH, OP_ATTENTION, OP_DELTA_RULE, OP_SELECTIVE_SCAN, OP_SELECT_KEYS,
+    OP_SOFT_CAP;
 
 /* Sets to -infinity a token's scores for the keys, from `first_key` on, of the whole pools that its
  * row of op_select_keys leaves out. */

@@ -38,6 +38,8 @@ typedef enum { ACTIVATION_SILU, ACTIVATION_GELU, ACTIVATION_SQUARED_RELU } Activ
 Node *op_activation(Graph *graph, ActivationKind kind, Node *x, Node *up);
 Node *op_sigmoid(Graph *graph, Node *x);
 Node *op_softplus(Graph *graph, Node *x);
+/* limit * tanh(x / limit) */
+Node *op_soft_cap(Graph *graph, Node *x, float limit);
 /* Either bound may be infinite. */
 Node *op_clamp(Graph *graph, Node *x, float least, float greatest);
 
@@ -113,7 +115,7 @@ typedef struct {
     bool grouped; /* head h has key h / (n_head / n_head_k); otherwise key h % n_head_k */
 } DeltaRuleOptions;
 
-/* q, k: [n_head_k, head_dim], v: [n_head, head_dim], log_decay and beta: [n_head] */
+/* q, k: [n_head_k, head_dim], v: [n_head, head_dim], beta: [n_head], log_decay: either shape */
 Node *op_delta_rule(Graph *graph, Node *q, Node *k, Node *v, Node *log_decay, Node *beta,
                     DeltaRuleOptions options);
 

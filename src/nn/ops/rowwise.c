@@ -146,6 +146,29 @@ Node *op_softplus(Graph *graph, Node *x)
     return add_node(graph, &op, x, NULL);
 }
 
+static void soft_cap_forward(const OpCall *call)
+{
+    floats_copy(call->y, call->x[0], call->node->width);
+    row_kernels()->cap(call->y, call->node->width, *(const float *)call->node->options);
+}
+
+static void soft_cap_backward(const OpCall *call)
+{
+    float limit = *(const float *)call->node->options, *dx = call->dx[0];
+    size_t width = call->node->width;
+    floats_copy(dx, call->x[0], width);
+    row_kernels()->cap(dx, width, limit);
+    row_kernels()->cap_slopes(dx, width, limit, dx);
+    row_kernels()->multiply(dx, call->dy, width, dx);
+}
+
+const Op OP_SOFT_CAP = {soft_cap_forward, soft_cap_backward, .backward_reads_x = true};
+
+Node *op_soft_cap(Graph *graph, Node *x, float limit)
+{
+    return graph_add(graph, (Node){&OP_SOFT_CAP, .inputs = {x}, x->width}, &limit, sizeof limit);
+}
+
 typedef struct {
     float least, greatest;
 } ClampOptions;
