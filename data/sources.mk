@@ -17,6 +17,7 @@ embedded_data += \
 	data/lora_keys.json \
 	data/lora_modules.json \
 	data/lora_renames.json \
+	data/mamba2.json \
 	data/mlx.json \
 	data/mlx_layouts.json \
 	data/model_files.json \
@@ -56,9 +57,13 @@ embedded_data += \
 	data/architectures/gpt_oss.json \
 	data/architectures/granite.json \
 	data/architectures/granitemoe.json \
+	data/architectures/granitemoehybrid.json \
 	data/architectures/kimi_k2.json \
 	data/architectures/kimi_k25.json \
 	data/architectures/kimi_k3.json \
+	data/architectures/lfm2.json \
+	data/architectures/lfm2_moe.json \
+	data/architectures/lfm3.json \
 	data/architectures/llama.json \
 	data/architectures/llama4.json \
 	data/architectures/llama4_text.json \
@@ -71,6 +76,7 @@ embedded_data += \
 	data/architectures/modernbert.json \
 	data/architectures/mt5.json \
 	data/architectures/muse_glimmer.json \
+	data/architectures/nemotron_h.json \
 	data/architectures/nomic_bert.json \
 	data/architectures/olmo2.json \
 	data/architectures/olmo3.json \
@@ -83,6 +89,7 @@ embedded_data += \
 	data/architectures/qwen3_5_moe_text.json \
 	data/architectures/qwen3_5_text.json \
 	data/architectures/qwen3_moe.json \
+	data/architectures/qwen3_next.json \
 	data/architectures/roberta.json \
 	data/architectures/smollm3.json \
 	data/architectures/spark2_5.json \

@@ -26,11 +26,14 @@ static void read_hparams(Network *network, Graph *graph)
     network->n_expert = hparam_count(graph, "expert_count", 0, 0, MAX_EXPERTS);
     if (network->n_expert)
         network->n_expert_used = hparam_count(graph, "expert_used_count", 0, 1, network->n_expert);
+    /* Some files of Nemotron-H give their RMSNorm's epsilon under LayerNorm's key alone. */
+    double of_layer_norm =
+        gguf_arch_real(network->export->metadata, "attention.layer_norm_epsilon", NAN);
     network->norm_epsilon =
         hparam_real(graph,
                     arch_option_is(graph, "norm", "layer") ? "attention.layer_norm_epsilon"
                                                            : "attention.layer_norm_rms_epsilon",
-                    NAN);
+                    of_layer_norm);
     network->logit_scale = 1 / hparam_multiplier(graph, "logit_scale", 1);
     if (arch_flag(graph, "scaled_logits"))
         network->logit_scale = hparam_real(graph, "logit_scale", NAN);

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from support.programs import CACHE, llama, outside_data, quantplan, real_model, run
+from support.programs import CACHE, llama, outside_data, quantplan, real_model
 
 SIZES = ["135M", "360M", "1.7B"]
 GRANITE = "granite-4.0-350m"
@@ -47,20 +47,14 @@ def fingerprint(text: Path) -> str:
     return hashlib.sha256(text.read_bytes()).hexdigest()[:8]
 
 
-def convert_with_llama_cpp(folder: Path, output: Path) -> None:
-    converter = CACHE / "llama-cpp-newer/source/convert_hf_to_gguf.py"
-    run(Path(sys.executable), converter, folder, "--outtype", "bf16", "--outfile", output)
-
-
 def bf16_gguf(size: str) -> Path:
-    """Of a size of SmolLM2, or of GRANITE, whose folder only llama.cpp converts."""
-    if size == GRANITE:
-        folder = real_model(f"ibm-granite/{GRANITE}")
-        return cached(f"{size}-BF16.gguf", lambda path: convert_with_llama_cpp(folder, path))
-    return cached(
-        f"{size}-BF16.gguf",
-        lambda path: quantplan("run", smollm2(size), "--type", "BF16", "-o", path),
-    )
+    """Of a size of SmolLM2, or of GRANITE."""
+
+    def convert(path: Path) -> None:
+        folder = real_model(f"ibm-granite/{GRANITE}") if size == GRANITE else smollm2(size)
+        quantplan("run", folder, "--type", "BF16", "-o", path)
+
+    return cached(f"{size}-BF16.gguf", convert)
 
 
 def wikipedia(name: str) -> Path:

@@ -42,6 +42,7 @@ def gguf(tmp_path):
     [
         ("HuggingFaceTB/SmolLM2-135M-Instruct", 0.002),
         ("openai-community/gpt2", 0.002),
+        ("ibm-granite/granite-4.0-350m", 0.002),
         ("EleutherAI/pythia-160m", 0.01),  # llama.cpp lacks the exact GELU
     ],
 )
