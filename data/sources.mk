@@ -58,6 +58,7 @@ embedded_data += \
 	data/architectures/granite.json \
 	data/architectures/granitemoe.json \
 	data/architectures/granitemoehybrid.json \
+	data/architectures/idefics3.json \
 	data/architectures/kimi_k2.json \
 	data/architectures/kimi_k25.json \
 	data/architectures/kimi_k3.json \
@@ -67,6 +68,7 @@ embedded_data += \
 	data/architectures/llama.json \
 	data/architectures/llama4.json \
 	data/architectures/llama4_text.json \
+	data/architectures/llava.json \
 	data/architectures/mimo_v2_flash.json \
 	data/architectures/minimax_m2.json \
 	data/architectures/ministral3.json \
@@ -82,6 +84,7 @@ embedded_data += \
 	data/architectures/olmo3.json \
 	data/architectures/phi3.json \
 	data/architectures/qwen2.json \
+	data/architectures/qwen2_5_vl.json \
 	data/architectures/qwen2_moe.json \
 	data/architectures/qwen3.json \
 	data/architectures/qwen3_5.json \
@@ -90,12 +93,31 @@ embedded_data += \
 	data/architectures/qwen3_5_text.json \
 	data/architectures/qwen3_moe.json \
 	data/architectures/qwen3_next.json \
+	data/architectures/qwen3_vl.json \
+	data/architectures/qwen3_vl_moe.json \
 	data/architectures/roberta.json \
 	data/architectures/smollm3.json \
+	data/architectures/smolvlm.json \
 	data/architectures/spark2_5.json \
 	data/architectures/t5.json \
 	data/architectures/umt5.json \
 	data/architectures/xlm-roberta.json
+
+embedded_data += \
+	data/projectors/gemma3.json \
+	data/projectors/gemma4_audio.json \
+	data/projectors/gemma4_unified_audio.json \
+	data/projectors/gemma4_unified_vision.json \
+	data/projectors/gemma4_vision.json \
+	data/projectors/idefics3.json \
+	data/projectors/mistral3.json \
+	data/projectors/pixtral.json \
+	data/projectors/qwen2_5_vl.json \
+	data/projectors/qwen3_5.json \
+	data/projectors/qwen3_vl.json \
+	data/projectors/qwen_vl.json \
+	data/projectors/siglip.json \
+	data/projectors/vision.json
 
 embedded_data += \
 	data/text/default.txt

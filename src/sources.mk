@@ -100,6 +100,8 @@ libengine_a_SOURCES += \
 	src/export/gguf/hyperparameters.c \
 	src/export/gguf/layer_types.c src/export/gguf/layer_types.h \
 	src/export/gguf/model_card.c src/export/gguf/model_card.h \
+	src/export/gguf/projector/projector.c src/export/gguf/projector/projector.h \
+	src/export/gguf/projector/tower.c src/export/gguf/projector/tower.h \
 	src/export/gguf/prune.c src/export/gguf/prune.h \
 	src/export/gguf/rearrange.c src/export/gguf/rearrange.h \
 	src/export/gguf/rope.c \
@@ -186,6 +188,7 @@ libengine_a_SOURCES += \
 	src/job/output/staging.c src/job/output/staging.h \
 	src/job/output/writer.c src/job/output/writer.h \
 	src/job/outputs.c \
+	src/job/projector_output.c src/job/projector_output.h \
 	src/job/quick_kld.c src/job/quick_kld.h \
 	src/job/saving.c
 
@@ -348,6 +351,7 @@ libengine_a_SOURCES += \
 	src/plan/layout/model_kind.c src/plan/layout/model_kind.h \
 	src/plan/layout/name_collisions.c src/plan/layout/name_collisions.h \
 	src/plan/layout/option_effects.c \
+	src/plan/layout/projector.c \
 	src/plan/layout/shards.c \
 	src/plan/layout/steps.h \
 	src/plan/layout/warnings.c \

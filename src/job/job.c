@@ -5,6 +5,7 @@
 #include "job/conversion.h"
 #include "job/output/atomic_file.h"
 #include "job/output/other_shards.h"
+#include "job/projector_output.h"
 
 static bool check_part(const Job *job, const JobOutput *output, GError **error)
 {
@@ -45,7 +46,8 @@ static bool open_reuse(const Job *job, ActiveOutput *output, GError **error)
 static bool open_output(const Job *job, JobOutput *output, ActiveOutput *active,
                         const Fingerprint *sibling, GError **error)
 {
-    if (!method_run_check(output->layout, error) || (job->part && !check_part(job, output, error)))
+    if (!method_run_check(output->layout, error) ||
+        (job_part(job, output) && !check_part(job, output, error)))
         return false;
     active->writer = writer_open(job, output, sibling, error);
     if (!active->writer || !open_reuse(job, active, error))
@@ -168,6 +170,7 @@ static bool run_steps(Job *job, ActiveOutput *active, GError **error)
 
 bool job_run(Job *job, GError **error)
 {
+    projector_outputs_spare_existing(job);
     g_autofree ActiveOutput *active = g_new0(ActiveOutput, job->count);
     for (size_t i = 0; i < job->count; i++) {
         const JobOutput *output = &job->outputs[i], *first = job->outputs;

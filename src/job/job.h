@@ -2,8 +2,9 @@
  * the layout's catalog an export of its own. Outputs that follow one another and share a catalog,
  * as a plan's several types do, share one pass over the weights and one importance matrix.
  *
- * The first output's layout decides whether the source is streamed, and `part` applies to every
- * output. So all must agree on streaming, on having shards, and on being measured. */
+ * The first output's layout decides whether the source is streamed. The models come first, and must
+ * agree on having shards and on being measured. Their projectors follow, and are always one file.
+ */
 #pragma once
 
 #include "base/progress.h"
@@ -14,6 +15,7 @@ typedef struct {
     const Layout *layout;
     char *path;        /* NULL measures without writing; so for all of a job's outputs or none */
     ErrorStats *stats; /* for each tensor, or NULL if the output is not measured */
+    const Layout *text_layout; /* for a projector, that of the model that it serves; else NULL */
 
     /* Results of job_run, for the shards that the job writes. */
     uint64_t bytes, weights;
@@ -38,6 +40,15 @@ typedef struct {
     GPtrArray *own_layouts; /* made by job_add_plan, or NULL */
 } Job;
 
+/* The shard of this output that the job writes, counted from 1; 0 for all. */
+static inline unsigned job_part(const Job *job, const JobOutput *output)
+{
+    return output->text_layout ? 0 : job->part;
+}
+
+/* The number of outputs before the projectors. */
+size_t job_model_count(const Job *job);
+
 void job_clear(Job *job);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
 
@@ -45,15 +56,16 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
  * and LAYOUT_TYPE_MARK in it becomes the layout's type. */
 void job_add_output(Job *job, const Layout *layout, const char *path, bool measures);
 
-/* Adds the layout as above, and then an output for each further type of its plan. A further type
- * whose layout is provisional is settled if the job has a progress, and refused otherwise. */
+/* Adds the layout as above, an output for each further type of its plan, and their projectors. A
+ * further type whose layout is provisional is settled if the job has a progress, and refused
+ * otherwise. */
 bool job_add_plan(Job *job, const Layout *layout, const char *path, bool measures, GError **error);
 
 /* No layout may be provisional. Uses nothing of a catalog that changes, so it may run beside the
  * planner's thread. */
 bool job_run(Job *job, GError **error);
 
-/* The lines of a Markdown table of the outputs' sizes and errors, in a new array. */
+/* The lines of a Markdown table of the models' sizes and errors, in a new array. */
 GPtrArray *job_model_card(const Job *job);
 
 /* Measurements that a layout needs. They use the job's settings, and not its outputs. */
@@ -92,6 +104,9 @@ char *job_work_at_stake(const Job *job, const JobOutput *output);
 /* What an engine is pointed at, as a new string: the folder, the file, or its first shard. For a
  * part, that part's file. */
 char *job_output_file(const Layout *layout, const char *path, unsigned part);
+
+/* Where the projector goes when its text model's layout is written to `path`, as a new string. */
+char *job_projector_path(const Layout *layout, const char *path);
 
 /* Whether the layout's result at that path is a folder. */
 bool job_writes_folder(const Layout *layout, const char *path);

@@ -148,7 +148,7 @@ bool method_forecast_check(const MethodForecast *forecast, const Job *job, GErro
     for (const JobOutput *output = job->outputs; output < job->outputs + job->count; output++) {
         g_free(path);
         path = output->path ? g_strdup(output->path) : layout_output(output->layout);
-        g_autoptr(OutputPaths) paths = paths_new(output->layout, path, job->part);
+        g_autoptr(OutputPaths) paths = paths_new(output->layout, path, job_part(job, output));
         /* An output that cannot be written at all is the job's to refuse. */
         if (!paths_check_room(paths, &free_bytes, NULL))
             return true;

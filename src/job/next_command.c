@@ -35,8 +35,11 @@ static const char *const server_modes[MODEL_KIND_OTHER + 1] = {
     [MODEL_KIND_ENCODER] = "--embeddings --pooling mean",
 };
 
-static NextCommand llama_cpp_command(ModelKind kind)
+static NextCommand llama_cpp_command(ModelKind kind, bool has_projector)
 {
+    /* llama-completion and llama-embedding take no projector. */
+    if (has_projector && kind != MODEL_KIND_CHAT)
+        return (NextCommand){"llama-server -m", server_modes[kind]};
     switch (kind) {
     case MODEL_KIND_CHAT:
         return (NextCommand){"llama-cli -m", NULL};
@@ -99,15 +102,29 @@ static char *with_yarn_ramp(char *command, const GgufMetadata *metadata)
     return g_string_free(whole, FALSE);
 }
 
+/* Takes the command. */
+static char *with_projector(char *command, const Layout *layout, const char *path)
+{
+    if (!layout->projector)
+        return command;
+    g_autofree char *start = g_strconcat(command, " --mmproj", NULL);
+    g_free(command);
+    g_autofree char *file = job_projector_path(layout, path);
+    return command_on((NextCommand){start, NULL}, file);
+}
+
 char *job_next_command(const Layout *layout, const char *path)
 {
     g_autofree char *output = job_output_file(layout, path, 0);
     ModelKind kind = model_kind(layout);
     const GgufMetadata *metadata = layout->catalog->export->metadata;
+    char *command = NULL;
     if (layout->fit.memory)
-        return with_yarn_ramp(fit_command(layout, kind, output), metadata);
-    if (engines_include_llama_cpp(layout))
-        return with_yarn_ramp(command_on(llama_cpp_command(kind), output), metadata);
+        command = fit_command(layout, kind, output);
+    else if (engines_include_llama_cpp(layout))
+        command = command_on(llama_cpp_command(kind, layout->projector != NULL), output);
+    if (command)
+        return with_yarn_ramp(with_projector(command, layout, path), metadata);
     if (job_writes_folder(layout, output))
         return command_on(folder_command(layout->engines, kind), output);
     return command_on(inspect, output);

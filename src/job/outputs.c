@@ -1,5 +1,6 @@
 /* A job's list of outputs: made from a plan's types, and tabulated for a model card. */
 #include "job/job.h"
+#include "job/projector_output.h"
 #include "plan/resolved_target.h"
 
 #include <string.h>
@@ -12,6 +13,14 @@ void job_add_output(Job *job, const Layout *layout, const char *path, bool measu
         .path = path ? layout_fill_path(layout, path) : NULL,
         .stats = measures ? g_new0(ErrorStats, layout->count) : NULL,
     };
+}
+
+size_t job_model_count(const Job *job)
+{
+    size_t count = 0;
+    while (count < job->count && !job->outputs[count].text_layout)
+        count++;
+    return count;
 }
 
 void job_clear(Job *job)
@@ -120,6 +129,7 @@ bool job_add_plan(Job *job, const Layout *layout, const char *path, bool measure
             return false;
         }
     }
+    projector_outputs_add(job);
     if (!plan_has_several_types(plan) || !path || strstr(path, LAYOUT_TYPE_MARK))
         return true;
     status_usage(error,
@@ -153,7 +163,7 @@ static size_t shared_folder(const Job *job)
 {
     g_autofree char *first = file_of(job->outputs);
     size_t length = strlen(first);
-    for (size_t i = 0; i < job->count; i++) {
+    for (size_t i = 0; i < job_model_count(job); i++) {
         g_autofree char *file = file_of(&job->outputs[i]);
         while (first[length - 1] != '/' || strncmp(first, file, length) != 0)
             length--;
@@ -191,7 +201,7 @@ GPtrArray *job_model_card(const Job *job)
                                        measured ? " Weight error | SNR |" : "", NULL));
     g_ptr_array_add(lines, g_strconcat("|---|---|---:|---:|", measured ? "---:|---:|" : "", NULL));
     size_t folder_length = shared_folder(job);
-    for (size_t i = 0; i < job->count; i++)
+    for (size_t i = 0; i < job_model_count(job); i++)
         g_ptr_array_add(lines, card_row(&job->outputs[i], folder_length));
     return lines;
 }

@@ -1,4 +1,4 @@
-/* The memory that llama.cpp takes to run a GGUF model, besides the file's weights. */
+/* The memory that llama.cpp takes to run a GGUF model, besides that file's weights. */
 #pragma once
 
 #include "export/export.h"
@@ -9,13 +9,15 @@ typedef struct {
     size_t blocks, caching_blocks, sliding_blocks; /* each is a subset of the one before */
     uint64_t cache;                                /* of keys and values */
     uint64_t state;                                /* of recurrent blocks */
-    uint64_t compute;   /* a generous estimate of the compute and output buffers */
+    uint64_t compute; /* a generous estimate of the compute and output buffers */
+    uint64_t projector, projector_compute; /* the mmproj file, and an estimate of its buffers */
     bool experts_apart; /* the experts stay in system memory, and are multiplied there */
 } InferenceMemory;
 
 static inline uint64_t inference_memory_bytes(const InferenceMemory *memory)
 {
-    return memory->cache + memory->state + memory->compute;
+    return memory->cache + memory->state + memory->compute + memory->projector +
+           memory->projector_compute;
 }
 
 /* The context to plan for where the user names none. */

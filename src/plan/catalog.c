@@ -316,6 +316,31 @@ static void measure_tensors(Catalog *catalog)
     }
 }
 
+static void index_export(Catalog *catalog)
+{
+    catalog->tensors = catalog->export->tensors;
+    catalog->count = catalog->export->tensor_count;
+    catalog->facts = preset_facts(catalog->export);
+    catalog->float_type = default_float(catalog->model);
+    index_names(catalog);
+    sort_into_kinds(catalog);
+    measure_tensors(catalog);
+    catalog->collision_suspects = name_collisions_find(catalog->export);
+}
+
+static void open_projector(Catalog *text)
+{
+    text->projector = projector_find(text->export);
+    if (!text->projector.export)
+        return;
+    text->projector_catalog = g_new(Catalog, 1);
+    *text->projector_catalog = (Catalog){.model = text->model,
+                                         .model_box = g_rc_box_acquire(text->model_box),
+                                         .export = text->projector.export,
+                                         .source = g_strdup(text->source)};
+    index_export(text->projector_catalog);
+}
+
 static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
 {
     const Model *model = catalog->model;
@@ -327,17 +352,11 @@ static bool take_format(Catalog *catalog, const Plan *plan, GError **error)
     local_paths_strip_json(catalog->export->notes);
     if (catalog->export->metadata)
         local_paths_strip_gguf(catalog->export->metadata);
+    open_projector(catalog);
     catalog->overrides_key = overrides_key_of(plan);
     if (format->container->describes_model && !overrides_edit_export(catalog->export, plan, error))
         return plan_cite(plan, OPTION_PRUNE_LAYERS, error);
-    catalog->tensors = catalog->export->tensors;
-    catalog->count = catalog->export->tensor_count;
-    catalog->facts = preset_facts(catalog->export);
-    catalog->float_type = default_float(model);
-    index_names(catalog);
-    sort_into_kinds(catalog);
-    measure_tensors(catalog);
-    catalog->collision_suspects = name_collisions_find(catalog->export);
+    index_export(catalog);
     if (format->container->describes_model)
         catalog->network = calibration_network(catalog->export, &catalog->why_no_calibration);
     return true;
@@ -388,6 +407,8 @@ void catalog_free(Catalog *catalog)
     g_free(catalog->overrides_key);
     network_free(catalog->network);
     g_clear_error(&catalog->why_no_calibration);
+    g_clear_error(&catalog->projector.problem);
+    catalog_free(catalog->projector_catalog);
     export_free(catalog->export);
     g_rc_box_release_full(catalog->model_box, clear_model_box);
     g_free(catalog);

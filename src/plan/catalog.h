@@ -3,10 +3,11 @@
  * key press; for that reason a catalog serves one thread. */
 #pragma once
 
+#include "export/gguf/projector/projector.h"
 #include "formats/storage.h"
 #include "plan/plan.h"
 
-typedef struct {
+typedef struct Catalog {
     Model *model;
     Model **model_box; /* counts the catalogs that share it */
     Export *export;
@@ -31,6 +32,9 @@ typedef struct {
      */
     Network *network;
     GError *why_no_calibration;
+    /* Of a multimodal model as GGUF. If the projector has an export, a second catalog owns that. */
+    Projector projector;
+    struct Catalog *projector_catalog;
 } Catalog;
 
 /* Opens the plan's model for the plan's format. `earlier` is NULL, or a catalog whose model is

@@ -14,7 +14,15 @@ static const ErrorStats *own_stats(const Batch *batch)
 
 static bool has_several(const Batch *batch)
 {
-    return batch->job.count > 1;
+    return job_model_count(&batch->job) > 1;
+}
+
+static bool writes_projector(const Job *job, const Layout *layout)
+{
+    for (size_t i = 0; i < job->count; i++)
+        if (job->outputs[i].text_layout == layout)
+            return true;
+    return false;
 }
 
 static void add_json_output(json_t *report, const Job *job, const JobOutput *output)
@@ -24,6 +32,9 @@ static void add_json_output(json_t *report, const Job *job, const JobOutput *out
     json_object_set_new(report, "resumed_weights",
                         json_integer((json_int_t)output->resumed_weights));
     json_object_set_new(report, "reused_tensors", json_integer((json_int_t)output->reused_tensors));
+    if (output->layout->projector)
+        json_object_set_new(json_object_get(report, "mmproj"), "written",
+                            json_boolean(writes_projector(job, output->layout)));
     if (job->part)
         json_object_set_new(
             report, "part",
@@ -33,7 +44,8 @@ static void add_json_output(json_t *report, const Job *job, const JobOutput *out
 static void add_json_outputs(json_t *report, const Job *job)
 {
     json_t *outputs = json_array();
-    for (const JobOutput *output = job->outputs; output < job->outputs + job->count; output++) {
+    for (const JobOutput *output = job->outputs; output < job->outputs + job_model_count(job);
+         output++) {
         json_t *one = report_json(output->layout, output->stats);
         if (output->path)
             add_json_output(one, job, output);
@@ -168,7 +180,7 @@ bool command_run(const Arguments *arguments, GError **error)
         console_json(report);
         return true;
     }
-    for (size_t i = 0; !arguments->flags[FLAG_QUIET] && i < job->count; i++) {
+    for (size_t i = 0; !arguments->flags[FLAG_QUIET] && i < job_model_count(job); i++) {
         const JobOutput *output = &job->outputs[i];
         if (i > 0)
             console_line("%s", "");

@@ -135,6 +135,11 @@ static void report_fit(const Layout *layout)
     if (memory->state)
         console_line("  %10s  state of the recurrent blocks", text_bytes(memory->state).text);
     console_line("  %10s  compute buffers, estimated", text_bytes(memory->compute).text);
+    if (memory->projector) {
+        console_line("  %10s  the projector", text_bytes(memory->projector).text);
+        console_line("  %10s  its compute buffers for the largest image, estimated",
+                     text_bytes(memory->projector_compute).text);
+    }
     console_line("Margin: %s stays free for the GPU's driver and the desktop",
                  text_bytes(inference_memory_margin(layout->fit.memory)).text);
     if (layout->fit.ram)
@@ -197,6 +202,10 @@ static json_t *fit_json(const Layout *layout)
     json_object_set_new(fit, "margin", json_bytes(inference_memory_margin(layout->fit.memory)));
     if (memory->state)
         json_object_set_new(fit, "recurrent_state", json_bytes(memory->state));
+    if (memory->projector) {
+        json_object_set_new(fit, "mmproj", json_bytes(memory->projector));
+        json_object_set_new(fit, "mmproj_compute", json_bytes(memory->projector_compute));
+    }
     if (layout->fit.ram) {
         json_object_set_new(fit, "ram", json_bytes(layout->fit.ram));
         json_object_set_new(fit, "experts", json_bytes(layout->fit.experts));
@@ -284,6 +293,20 @@ void report_better(const Layout *layout, unsigned threads)
         console_line("Better at this size, in %s: %s", forecast_duration(seconds).text, command);
 }
 
+static char *projector_file(const Layout *layout)
+{
+    g_autofree char *output = layout_output(layout);
+    return job_projector_path(layout, output);
+}
+
+static void report_projector(const Layout *layout)
+{
+    const Layout *projector = layout->projector;
+    g_autofree char *file = projector_file(layout);
+    console_line("Projector as %s: %s (%" PRIu64 " bytes), in %s", projector->preset->base->name,
+                 text_bytes(projector->bytes).text, projector->bytes, file);
+}
+
 void report_summary(const Layout *layout, const ErrorStats *stats)
 {
     Compression compression = layout_compression(layout);
@@ -306,6 +329,8 @@ void report_summary(const Layout *layout, const ErrorStats *stats)
                      100 * plan_mix_ratio(layout->plan), layout->mix_raised, layout->mix_candidates,
                      layout->mix_type->name, mix_falls_back(layout) ? " or its fallback" : "",
                      text_bytes(layout->mix_bytes).text);
+    if (layout->projector)
+        report_projector(layout);
     report_budget(layout);
     report_method(layout);
     report_format(layout);
@@ -360,7 +385,7 @@ static void add_json_format(json_t *report, const Layout *layout)
     }
 }
 
-json_t *report_json(const Layout *layout, const ErrorStats *stats)
+static json_t *tensors_json(const Layout *layout, const ErrorStats *stats)
 {
     json_t *tensors = json_array();
     for (size_t i = 0; i < layout->count; i++) {
@@ -381,7 +406,21 @@ json_t *report_json(const Layout *layout, const ErrorStats *stats)
             report_json_error(tensor, &stats[i]);
         json_array_append_new(tensors, tensor);
     }
+    return tensors;
+}
 
+static json_t *projector_json(const Layout *layout)
+{
+    const Layout *projector = layout->projector;
+    g_autofree char *file = projector_file(layout);
+    return json_pack("{so ss so so so}", "output", console_json_text(file), "type",
+                     projector->preset->base->name, "bytes", json_bytes(projector->bytes),
+                     "weights", json_bytes(projector->weights), "tensors",
+                     tensors_json(projector, NULL));
+}
+
+json_t *report_json(const Layout *layout, const ErrorStats *stats)
+{
     const Model *model = layout->catalog->model;
     json_t *report = json_pack(
         "{so so sb ss ss sI sI sf sI s{sf ss sI sI}}", "model", console_json_text(model->name),
@@ -398,6 +437,8 @@ json_t *report_json(const Layout *layout, const ErrorStats *stats)
         json_object_set_new(report, "error_against",
                             json_string(layout->method->folds_scales ? "refined" : "source"));
     }
-    json_object_set_new(report, "tensors", tensors);
+    if (layout->projector)
+        json_object_set_new(report, "mmproj", projector_json(layout));
+    json_object_set_new(report, "tensors", tensors_json(layout, stats));
     return report;
 }

@@ -336,25 +336,6 @@ static void add_embedding_as_output(const TensorMapping *mapping)
                                              .view = export->tensors[i].view});
 }
 
-static void warn_of_vision_and_audio(Export *export, size_t tensors, uint64_t weights,
-                                     bool has_audio)
-{
-    const Model *model = export->model;
-    g_autofree char *folder = g_canonicalize_filename(model->folder, NULL);
-    g_autofree char *word = text_shell_word(folder);
-    /* An adapter may have changed those tensors too. */
-    bool merged = model->adapters->len > 0;
-    const char *first_step =
-        merged ? "write the merged folder with --format safetensors, and " : "";
-    const char *source = merged ? "MERGED_FOLDER" : word;
-    warnings_add(export->warnings, "projector-left-out",
-                 "%s: left out %zu vision%s tensor%s (%s weights), so the file reads text only; to "
-                 "make their mmproj file, %srun in llama.cpp's folder: "
-                 "python3 convert_hf_to_gguf.py --mmproj %s",
-                 model->path, tensors, has_audio ? " and audio" : "", text_plural(tensors),
-                 text_count(weights).text, first_step, source);
-}
-
 /* The number in a name such as "layers.7.mlp.up_proj.weight", or -1 outside the blocks. */
 static int64_t source_block(const char *name)
 {
@@ -395,9 +376,6 @@ static bool check_unclaimed(const TensorMapping *mapping, GError **error)
     const Model *model = mapping->export->model;
     JsonSettings *config = architecture->config;
     int64_t blocks = architecture_block_count(architecture);
-    size_t other_tensors = 0;
-    uint64_t other_weights = 0;
-    bool has_audio = false;
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Tensor *tensor = &model->tensors[i];
         if (mapping->sources.claimed[i])
@@ -415,18 +393,13 @@ static bool check_unclaimed(const TensorMapping *mapping, GError **error)
                 tensor->name);
         if (!settings_ok(config, error))
             return false;
-        if (list_has_pattern_for(architecture_part(architecture, "audio"), name))
-            has_audio = true;
-        else if (!list_has_pattern_for(architecture_part(architecture, "vision"), name))
+        if (!list_has_pattern_for(architecture_part(architecture, "audio"), name) &&
+            !list_has_pattern_for(architecture_part(architecture, "vision"), name))
             return status_fail(error,
                                "%s: tensor %s has no place in the %s model that config.json "
                                "describes; correct config.json, or remove the tensor",
                                model->path, tensor->name, architecture->name);
-        other_tensors++;
-        other_weights += shape_elements(&tensor->view->shape);
     }
-    if (other_tensors > 0)
-        warn_of_vision_and_audio(mapping->export, other_tensors, other_weights, has_audio);
     return settings_ok(config, error);
 }
 

@@ -35,6 +35,12 @@ char *paths_numbered_shard(const Container *container, const char *path, guint n
     return container->shard_path(whole, text_short("-%05u-of-%05u", number, count).text);
 }
 
+char *paths_whole_name(const Layout *layout, const char *path)
+{
+    return layout_numbers_shards(layout) ? without_shard_numbers(path, layout_container(layout))
+                                         : g_strdup(path);
+}
+
 static char *shard_path(const OutputPaths *paths, guint shard)
 {
     const Container *container = layout_container(paths->layout);

@@ -25,6 +25,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(OutputPaths, paths_free)
  * shards lie side by side, a shard's name stands for the whole too. */
 char *paths_numbered_shard(const Container *container, const char *path, guint number, guint count);
 
+/* The output's path without the numbers of a shard that stands for the whole, as a new string. */
+char *paths_whole_name(const Layout *layout, const char *path);
+
 /* New paths for a shard, counted from 0: in the staging folder, and in its `ready` folder. */
 char *paths_staged_shard(const OutputPaths *paths, guint shard);
 char *paths_ready_shard(const OutputPaths *paths, guint shard);

@@ -188,7 +188,7 @@ bool resume_earlier_work(OutputWriter *writer, GError **error)
 
 char *job_work_at_stake(const Job *job, const JobOutput *output)
 {
-    g_autoptr(OutputPaths) paths = paths_new(output->layout, output->path, job->part);
+    g_autoptr(OutputPaths) paths = paths_new(output->layout, output->path, job_part(job, output));
     g_auto(Journal) journal = staging_peek(paths->staging);
     int64_t worked = time_worked(paths, &journal);
     if (!has_work(paths, &journal) || !resume_is_costly(worked))

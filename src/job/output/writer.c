@@ -49,7 +49,7 @@ OutputWriter *writer_open(const Job *job, const JobOutput *output, const Fingerp
     OutputWriter *writer = g_new(OutputWriter, 1);
     *writer = (OutputWriter){job,
                              output,
-                             paths_new(layout, output->path, job->part),
+                             paths_new(layout, output->path, job_part(job, output)),
                              .measured = g_new0(bool, layout->count),
                              .files = g_new(Spill, layout->shards->len),
                              .dirty = g_new0(atomic_bool, layout->shards->len)};

@@ -41,6 +41,15 @@ static bool has_one_kind_of_layer(const GgufMetadata *metadata, const char *arch
     return period == 1 || period > gguf_get_count(metadata, blocks_key, 0);
 }
 
+static void describe_keys(GString *lines, const GgufMetadata *metadata)
+{
+    for (guint i = 0; i < metadata->fields->len; i++) {
+        const GgufField *field = metadata->fields->pdata[i];
+        g_autofree char *value = gguf_field_describe(field);
+        g_string_append_printf(lines, "%s=%.*s\n", field->key, (int)strcspn(value, "\n"), value);
+    }
+}
+
 static GgufDescription describe_gguf(const Layout *layout)
 {
     const GgufMetadata *metadata = layout->metadata;
@@ -52,11 +61,9 @@ static GgufDescription describe_gguf(const Layout *layout)
         pre_tokenizer = gguf_get_string(metadata, "tokenizer.ggml.pre");
 
     GString *lines = g_string_new(NULL);
-    for (guint i = 0; i < metadata->fields->len; i++) {
-        const GgufField *field = metadata->fields->pdata[i];
-        g_autofree char *value = gguf_field_describe(field);
-        g_string_append_printf(lines, "%s=%.*s\n", field->key, (int)strcspn(value, "\n"), value);
-    }
+    describe_keys(lines, metadata);
+    if (layout->projector)
+        describe_keys(lines, layout->projector->metadata);
     for (size_t i = 0; i < layout->count; i++) {
         const ExportTensor *tensor = &layout->catalog->tensors[i];
         const char *type = layout->tensors[i].type->name;

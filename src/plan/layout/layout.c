@@ -191,6 +191,8 @@ Layout *layout_new(const Catalog *catalog, const Plan *plan, const Imatrix *imat
                    const NmseEstimate *const *errors, const Costs *costs, GError **error)
 {
     g_autoptr(Layout) layout = layout_start(catalog, plan, imatrix);
+    if (!lay_out_projector(layout, error))
+        return NULL;
     choose_costs(layout, costs);
     choose_auto_method(layout);
     if (!choose_types(layout, error) || !choose_by_budget(layout, error))
@@ -211,6 +213,7 @@ void layout_free(Layout *layout)
 {
     if (!layout)
         return;
+    layout_free(layout->projector);
     plan_free(layout->plan);
     g_clear_pointer(&layout->metadata, gguf_metadata_free);
     g_free(layout->tensors);

@@ -58,7 +58,7 @@ typedef struct {
     InferenceMemory inference;
 } FitBudget;
 
-typedef struct {
+typedef struct Layout {
     const Catalog *catalog;
     const Imatrix *imatrix; /* or NULL */
     Plan *plan;             /* the layout's own copy */
@@ -100,8 +100,9 @@ typedef struct {
     /* What the job runs: rtn beside a ready importance matrix, and where there is a refusal. */
     const Method *method;
     bool static_activations;
-    ShortText rtn_reason; /* why the method auto comes to rtn; empty if it does not */
-    char *refusal;        /* why the method can be planned but not run, or NULL */
+    ShortText rtn_reason;     /* why the method auto comes to rtn; empty if it does not */
+    char *refusal;            /* why the method can be planned but not run, or NULL */
+    struct Layout *projector; /* of the mmproj file that goes beside this one, or NULL */
     GPtrArray *warnings;
 } Layout;
 
@@ -190,6 +191,9 @@ static inline double layout_bits_per_weight(const Layout *layout)
 {
     return layout->weights ? 8.0 * (double)layout->bytes / (double)layout->weights : 0;
 }
+
+/* The type that --mmproj names; NULL for auto and none. */
+const Type *layout_stated_projector_type(const Layout *layout);
 
 /* Whether the vocabulary is of the kind that --pre-tokenizer applies to. */
 bool layout_uses_pre_tokenizer(const Layout *layout);

@@ -94,6 +94,7 @@ static const char *default_text(const Layout *layout, const Plan *plan, OptionId
                                          : text_short("%dGiB", RUNTIME_MEMORY >> 30);
         return number->text;
     case OPTION_PRECISION:
+    case OPTION_MMPROJ:
     case OPTION_FAMILY:
         return "auto";
     default:
@@ -267,6 +268,10 @@ const char *layout_ignores(const Layout *layout, OptionId option)
         if (!format->container->describes_model)
             return "the format is not gguf";
         return layout_uses_pre_tokenizer(layout) ? NULL : "the vocabulary is not byte-level BPE";
+    case OPTION_MMPROJ:
+        if (!format->container->describes_model)
+            return "the format is not gguf";
+        return layout->catalog->projector.tensors ? NULL : "the source has no vision encoder";
     case OPTION_FAMILY:
         return layout->catalog->export->family ? NULL : "the output is not for ComfyUI";
     case OPTION_STREAM:
@@ -368,6 +373,13 @@ static void warn_of_e2m1_types(Layout *layout)
     }
 }
 
+/* One command may serve models with and without a projector. But formats other than GGUF keep the
+ * encoders in spite of "none". */
+static bool asks_nothing_of_projector(const Layout *layout)
+{
+    return !layout_stated_projector_type(layout) && layout_container(layout)->describes_model;
+}
+
 /* NULL for the options whose own steps warn of them, with more to say. */
 static const char *why_ignored(const Layout *layout, OptionId option)
 {
@@ -376,6 +388,7 @@ static const char *why_ignored(const Layout *layout, OptionId option)
     bool warned = option == OPTION_PURE || option == OPTION_MIX_RATIO || option == OPTION_METHOD ||
                   (option == OPTION_PRE_TOKENIZER && format->container->describes_model) ||
                   (option == OPTION_IMATRIX && layout->imatrix) ||
+                  (option == OPTION_MMPROJ && asks_nothing_of_projector(layout)) ||
                   (option >= OPTION_SCHEME && option <= OPTION_DOUBLE_QUANT && uses_schemes);
     /* The planner leaves its earlier choices in the plan, for when the budget is taken off. */
     if (is_ruled_by_budget(layout, option) && plan_text(layout->plan, option))

@@ -9,6 +9,8 @@
 /* Whether WHY_FORBIDDEN applies. The drop-in writes what llama-quantize would, even so. */
 bool layout_forbids(const Layout *layout, size_t tensor, const Type *type);
 
+/* Comes first, since --fit counts the projector. */
+bool lay_out_projector(Layout *layout, GError **error);
 /* Decides whether the method auto could make an importance matrix, which presets ask about. */
 void choose_auto_method(Layout *layout);
 /* Gives each tensor its type by the preset, the rules and the exclusions. */

@@ -32,6 +32,9 @@ CHOICES(range_names, "mse", "minmax", "percentile", "histogram", "entropy", "mov
 CHOICES(activation_names, "dynamic", "static")
 CHOICES(awq_version_names, "gemm", "gemv")
 CHOICES(precision_names, "auto", "float32")
+/* The types that do well without an importance matrix, which a projector never has. */
+CHOICES(mmproj_names, "auto", "none", "F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K", "Q5_1", "Q5_0",
+        "Q4_K", "Q4_1", "Q4_0", "IQ4_NL", "IQ4_XS")
 CHOICES(dtype_names, "F16", "BF16", "F32")
 
 static const char *const *type_names(void)
@@ -246,6 +249,14 @@ static char *normalize_dtype(const char *text, GError **error)
                : option_refuse_choice(text, "a float type", dtype_names(), error);
 }
 
+static char *normalize_mmproj(const char *text, GError **error)
+{
+    for (const char *const *name = mmproj_names(); *name; name++)
+        if (text_same_word(text, *name))
+            return g_strdup(*name);
+    return option_refuse_choice(text, "a type for a projector", mmproj_names(), error);
+}
+
 static char *normalize_family(const char *text, GError **error)
 {
     if (option_is_path(OPTION_FAMILY, text))
@@ -382,6 +393,9 @@ const Option options[OPTION_COUNT] = {
     [OPTION_PRE_TOKENIZER] = {"pre-tokenizer", OPTION_KIND_WORD, "NAME",
                               "llama.cpp's name for the way text is split",
                               .choices = export_pre_tokenizers},
+    [OPTION_MMPROJ] = {"mmproj", OPTION_KIND_WORD, "TYPE",
+                       "The vision projector: auto (floats), none or a type",
+                       .choices = mmproj_names, .normalize = normalize_mmproj},
     [OPTION_FAMILY] = {"family", OPTION_KIND_WORD, "NAME",
                        "The ComfyUI model family, or a file of them", .choices = export_families,
                        .normalize = normalize_family},

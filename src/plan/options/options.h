@@ -46,6 +46,7 @@ typedef enum {
     OPTION_PRECISION,
     OPTION_KEEP_TEMP,
     OPTION_PRE_TOKENIZER,
+    OPTION_MMPROJ,
     OPTION_FAMILY,
     OPTION_STREAM,
     OPTION_PRUNE_LAYERS, /* from here to OPTION_IMATRIX_SKIP, those of gguf_overrides.h */

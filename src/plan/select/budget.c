@@ -64,6 +64,10 @@ static bool find_inference_memory(Layout *layout, GError **error)
                                              : inference_memory_default_context(export),
                           .cache_type = cache_type ? type_named(cache_type) : type_get(TYPE_F16),
                           .experts_apart = plan_text(layout->plan, OPTION_RAM) != NULL};
+    if (layout->projector) {
+        layout->fit.inference.projector = layout->projector->bytes;
+        layout->fit.inference.projector_compute = layout->catalog->projector.compute;
+    }
     return inference_memory_find(export, &layout->fit.inference, layout->warnings, error);
 }
 
@@ -146,6 +150,9 @@ static char *way_to_less(const Layout *layout, OptionId option)
         return g_strdup("; name a --type, since the source is otherwise copied");
     if (option == OPTION_FIT && !layout->fit.ram && expert_bytes(layout, NULL) > 0)
         return g_strdup("; --ram SIZE keeps the experts in system memory");
+    if (option == OPTION_FIT && layout->projector)
+        return g_strdup(
+            "; --mmproj none, a shorter --context or a narrower --cache-type needs less");
     if (option == OPTION_FIT)
         return g_strdup("; a shorter --context or a narrower --cache-type needs less");
     if (plan_count(layout->plan, OPTION_EXCLUDE) + plan_count(layout->plan, OPTION_SET) > 0)
@@ -169,8 +176,9 @@ static bool refuse_budget(const Layout *layout, OptionId option, const TypeMix *
     ShortText detail =
         option == OPTION_FIT
             ? text_short(
-                  "%s of them cache, buffers and margin",
-                  text_bytes(inference_memory_bytes(inference) + least - smallest->total).text)
+                  "%s of them %scache, buffers and margin",
+                  text_bytes(inference_memory_bytes(inference) + least - smallest->total).text,
+                  layout->projector ? "projector, " : "")
             : text_short("%.3f bits per weight",
                          ceil(8000.0 * (double)smallest->files / all_weights(layout)) / 1000);
     return status_fail(

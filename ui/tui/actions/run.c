@@ -18,8 +18,9 @@ typedef struct {
 /* A Markdown table is too wide for a dialog, and cannot be copied out of one. */
 static void show_outputs(App *app, Page *page, const Job *job, ShortText duration)
 {
-    page_add(page, STYLE_PLAIN, "Wrote %zu models in %s", job->count, duration.text);
-    for (const JobOutput *output = job->outputs; output < job->outputs + job->count; output++) {
+    size_t count = job_model_count(job);
+    page_add(page, STYLE_PLAIN, "Wrote %zu models in %s", count, duration.text);
+    for (const JobOutput *output = job->outputs; output < job->outputs + count; output++) {
         const Layout *layout = output->layout;
         g_autofree char *file = job_output_file(layout, output->path, 0);
         g_autofree char *name = g_path_get_basename(file);
@@ -46,13 +47,16 @@ static void show_result(App *app, const RunDialog *run)
     g_autofree char *file = job_output_file(layout, output->path, 0);
     g_autofree char *command = job_next_command(layout, output->path);
     Page *page = page_new();
-    if (job->count > 1) {
+    if (job_model_count(job) > 1) {
         show_outputs(app, page, job, duration);
     } else {
         page_add(page, STYLE_PLAIN, "Wrote %s", file);
         page_add(page, STYLE_PLAIN, "%s, %.2f bits per weight, in %s",
                  text_bytes(layout->bytes).text, layout_bits_per_weight(layout), duration.text);
     }
+    for (size_t i = job_model_count(job); i < job->count; i++)
+        page_add(page, STYLE_PLAIN, "Projector: %s, %s", job->outputs[i].path,
+                 text_bytes(job->outputs[i].layout->bytes).text);
     if (output->reused_tensors > 0)
         page_add(page, STYLE_PLAIN, "Copied %zu of %zu tensors from %s", output->reused_tensors,
                  layout->count, plan_text(layout->plan, OPTION_REUSE));

@@ -96,6 +96,10 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
         fallbacks = text_short("  %zu fallback%s", layout->substitutions,
                                text_plural(layout->substitutions));
 
+    ShortText projector = {""};
+    if (layout->projector)
+        projector = text_short("  + mmproj %s", text_bytes(layout->projector->bytes).text);
+
     /* A prediction and its caveat take the first three ranks. */
     int after = predicted ? 3 : 0;
     int error_rank = predicted ? 2 : 0;
@@ -114,6 +118,7 @@ static void draw_outcome(const Workspace *workspace, Pen pen)
         {bpw, STYLE_PLAIN, after + (*kld.text.text != 0), {0}},
         {text_short("  %.1f×", compression.factor), STYLE_PLAIN, after + 1 + predicted, {0}},
         {text_short(compression.grows ? " larger" : " smaller"), STYLE_PLAIN, direction_rank, {0}},
+        {projector, STYLE_ACCENT, 0, {0}},
         {text_short("  %serror ", kind), STYLE_PLAIN, error_rank, {0}},
         {estimate_text(error), error_style, error_rank, {0}},
         kld,
