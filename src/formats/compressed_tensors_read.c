@@ -181,6 +181,10 @@ static bool fits(const QuantScheme *scheme, const CompressedLayer *found)
     if (found->in_nibbles)
         return true;
     Part codes = compressed_tensors_codes(scheme, &found->shape, found->packed);
+    /* The blocks of a matrix with 16384 columns are as many as its rows. */
+    const Shape *stored = &found->scales->tensor.shape;
+    if (scales.rank == 2 && stored->rank == 2 && !shape_equal(&scales, stored))
+        return false;
     return codes.type == found->codes->tensor.type &&
            shape_equal(&codes.shape, &found->codes->tensor.shape) &&
            !(found->packed && scheme->levels == LEVELS_FP8);
