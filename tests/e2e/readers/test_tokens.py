@@ -22,6 +22,7 @@ from tokenizers import (
 from support import llama, tokens
 from support.files import read_gguf
 from support.folders import END, convert, tiny_llama
+from support.newer_llama import bindings
 from support.programs import ROOT, real_model
 
 PROSE = (
@@ -37,11 +38,19 @@ UNSEEN = "Ǆ ᚠᛇᚻ 🦩 unheard-of"
 ROWS = 1100
 
 SPLITTERS = json.loads((ROOT / "data" / "pre_tokenizers.json").read_text())
+ENGINES = json.loads((ROOT / "data" / "engines.json").read_text())
+NEWER_SPLITTERS = ENGINES["llama.cpp"][1]["pre_tokenizers"]
+
+
+def newer_token_ids(gguf, text):
+    loaded = bindings().Llama(str(gguf), vocab_only=True, verbose=False)
+    return loaded.tokenize(text.encode(), special=True)
 
 
 def token_ids(gguf, text):
     """llama.cpp's, once ours from the GGUF and from the folder beside it have agreed."""
-    ids = llama.token_ids(gguf, text)
+    is_newer = read_gguf(gguf).metadata.get("tokenizer.ggml.pre") in NEWER_SPLITTERS
+    ids = newer_token_ids(gguf, text) if is_newer else llama.token_ids(gguf, text)
     for model in (gguf, gguf.with_suffix("")):
         assert tokens.token_ids(model, text, gguf.parent) == ids
     return ids
