@@ -100,6 +100,7 @@ libengine_a_SOURCES += \
 	src/export/gguf/hyperparameters.c \
 	src/export/gguf/layer_types.c src/export/gguf/layer_types.h \
 	src/export/gguf/model_card.c src/export/gguf/model_card.h \
+	src/export/gguf/pooling.h \
 	src/export/gguf/projector/projector.c src/export/gguf/projector/projector.h \
 	src/export/gguf/projector/tower.c src/export/gguf/projector/tower.h \
 	src/export/gguf/prune.c src/export/gguf/prune.h \
@@ -313,6 +314,7 @@ libengine_a_SOURCES += \
 	src/nn/ops/stream_softmax.c src/nn/ops/stream_softmax.h \
 	src/nn/ops/streams.c src/nn/ops/streams.h \
 	src/nn/pass.c src/nn/pass.h \
+	src/nn/pooling.c src/nn/pooling.h \
 	src/nn/routing.c src/nn/routing.h \
 	src/nn/runtime.c src/nn/runtime.h \
 	src/nn/tokenizer/bpe.c src/nn/tokenizer/bpe.h \

@@ -64,10 +64,17 @@ static Sequences *read_sequences(const Network *network, const CalibrationReques
                                  GPtrArray *warnings, GError **error)
 {
     size_t more = request->generated_samples;
+    if (network->bidirectional && g_strcmp0(request->text, CALIBRATION_SELF) == 0) {
+        status_set(error, STATUS_FAILED,
+                   "%s: its attention is bidirectional, so it writes no text; give --calibration a "
+                   "file, or " CORPUS_BUILT_IN,
+                   network->export->model->path);
+        return NULL;
+    }
     if (g_strcmp0(request->text, CALIBRATION_SELF) == 0)
         return generated_text(network, request->samples + more, &request->runtime, warnings, error);
     g_autoptr(Sequences) all = read_corpus(network->export, request, warnings, error);
-    if (!all || more == 0)
+    if (!all || more == 0 || network->bidirectional)
         return g_steal_pointer(&all);
 
     if (!generated_text_fits(network, more)) {

@@ -12,6 +12,7 @@
 #include "nn/forecast.h"
 #include "nn/kernels/row_kernels.h"
 #include "nn/logits.h"
+#include "nn/pooling.h"
 
 #include <math.h>
 #include <string.h>
@@ -141,6 +142,51 @@ static bool sum_up(const LogitsModel *models, const Prediction *predictions, siz
     return true;
 }
 
+/* In double precision, since the distance from 1 is what matters. */
+static double cosine_of(const float *a, const float *b, size_t count)
+{
+    double ab = 0, aa = 0, bb = 0;
+    for (size_t i = 0; i < count; i++) {
+        ab += (double)a[i] * b[i];
+        aa += (double)a[i] * a[i];
+        bb += (double)b[i] * b[i];
+    }
+    return ab / sqrt(aa * bb);
+}
+
+static bool add_cosines(const LogitsModel *models, KldResult *result, GError **error)
+{
+    const Activations *shape = models->hidden;
+    size_t n_embd = shape->width;
+    g_autofree float *hidden = runtime_floats((shape->length + SIDES) * n_embd, error);
+    if (!hidden)
+        return false;
+    float *pooled[SIDES] = {hidden + shape->length * n_embd, hidden + (shape->length + 1) * n_embd};
+    double sum = 0, squares = 0, greatest = 0; /* of the distances */
+    for (size_t window = 0; window < shape->count; window++) {
+        for (int side = 0; side < SIDES; side++) {
+            if (!activations_read(models[side].hidden, window, 1, hidden, error))
+                return false;
+            pooling_apply(models[MODEL].network, hidden, shape->length, pooled[side]);
+            if (isnan(cosine_of(pooled[side], pooled[side], n_embd)))
+                return status_fail(error,
+                                   "%s: gives an embedding of NaN, infinity or zeros on this text; "
+                                   "look for corrupt weights with quantplan plan --measure",
+                                   models[side].network->export->model->path);
+        }
+        double distance = fmax(1 - cosine_of(pooled[MODEL], pooled[COPY], n_embd), 0);
+        sum += distance;
+        squares += distance * distance;
+        greatest = fmax(greatest, distance);
+    }
+    double windows = (double)shape->count, mean = sum / windows;
+    result->pooled = true;
+    result->cosine = 1 - mean;
+    result->cosine_error = sqrt(fmax(squares / windows - mean * mean, 0) / fmax(windows - 1, 1));
+    result->cosine_min = 1 - greatest;
+    return true;
+}
+
 static bool measure(KldBaseline *baseline, const Network *other, const Runtime *runtime,
                     KldResult *divergence, GError **error)
 {
@@ -151,7 +197,7 @@ static bool measure(KldBaseline *baseline, const Network *other, const Runtime *
 
     /* The progress counts weights that meet every token. Each side's output layer meets half. */
     unsigned passes = baseline->hidden ? 1 : SIDES;
-    uint64_t scoring_work = network->n_vocab * network->n_embd;
+    uint64_t scoring_work = network->bidirectional ? 0 : network->n_vocab * network->n_embd;
     Forecast forecast = forecast_forward(network, count, length, runtime);
     forecast.operations =
         passes * forecast.operations + 2.0 * (double)(count * length * scoring_work);
@@ -166,13 +212,19 @@ static bool measure(KldBaseline *baseline, const Network *other, const Runtime *
         baseline->hidden = forward_run(network, sequences, runtime, error);
     g_autoptr(Activations) hidden =
         baseline->hidden ? forward_run(other, sequences, runtime, error) : NULL;
+    if (!hidden)
+        return false;
     LogitsModel models[SIDES] = {{network, baseline->hidden}, {other, hidden}};
-    g_autofree Prediction *predictions = g_new0(Prediction, count * scored);
-    Scoring scoring = {sequences, runtime, .predictions = predictions};
-    return hidden &&
-           logits_visit(models, SIDES, skipped, scored, add_slab, &scoring, scoring_work, runtime,
-                        error) &&
-           sum_up(models, predictions, count * scored, divergence, error);
+    *divergence = (KldResult){.windows = count};
+    if (!network->bidirectional) {
+        g_autofree Prediction *predictions = g_new0(Prediction, count * scored);
+        Scoring scoring = {sequences, runtime, .predictions = predictions};
+        if (!logits_visit(models, SIDES, skipped, scored, add_slab, &scoring, scoring_work, runtime,
+                          error) ||
+            !sum_up(models, predictions, count * scored, divergence, error))
+            return false;
+    }
+    return !network->pooling || add_cosines(models, divergence, error);
 }
 
 /* The copy's tensors, as a model with the original's config.json or metadata. */
@@ -217,7 +269,7 @@ bool kld_measure_once(const Export *original, const Model *copy, Sequences *sequ
     KldResult result;
     if (!baseline->network || !kld_measure(baseline, copy, runtime, &result, error))
         return false;
-    *kld = result.kld;
+    *kld = kld_result_loss(&result);
     return true;
 }
 
@@ -235,4 +287,14 @@ ShortText kld_text(double kld)
 ShortText kld_error_text(const KldResult *divergence)
 {
     return text_short("%.*f", decimals_for(divergence->kld), divergence->kld_error);
+}
+
+ShortText cosine_text_like(double value, double cosine)
+{
+    return text_short("%.*f", decimals_for(1 - cosine), value);
+}
+
+ShortText cosine_text(double cosine)
+{
+    return cosine_text_like(cosine, cosine);
 }

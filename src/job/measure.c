@@ -100,6 +100,7 @@ static bool cost_by_sensitivity(const Job *job, const Layout *layout, Sensitivit
     g_autoptr(Calibration) calibration = calibration_open(runnable, &request, job->warnings, error);
     if (!calibration)
         return false;
+    costs->pooled = calibration->network->pooling != POOLING_NONE;
     g_autoptr(Encoder) encoder = encoder_new(export, NULL, &layout->target);
     g_autoptr(Sensitivity) sensitivity =
         source == FROM_MEASURING

@@ -78,6 +78,8 @@ static bool add_catalog(MethodForecast *forecast, const Job *job, const JobOutpu
 
     size_t own =
         method_generated_samples(layout->method, plan_effort(layout->plan), request->samples);
+    if (network->bidirectional)
+        own = 0;
     Sequences sequences = {.count = count_sequences(network->export, request) + own,
                            .length = CORPUS_LENGTH};
     Calibration calibration = {network, &sequences, .runtime = request->runtime};

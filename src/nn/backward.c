@@ -6,6 +6,12 @@
 /* The sampled loss multiplies by the output layer to draw labels, to score them, and going back. */
 enum { OUTPUT_PRODUCTS = 3 };
 
+/* The loss's multiply-adds for each token. A pooled one's are slight. */
+static double loss_cost(const Network *network)
+{
+    return network->pooling ? 0 : OUTPUT_PRODUCTS * (double)(network->n_vocab * network->n_embd);
+}
+
 Forecast backward_forecast(const Network *network, size_t count, size_t length,
                            const Runtime *runtime)
 {
@@ -19,8 +25,7 @@ Forecast backward_forecast(const Network *network, size_t count, size_t length,
 
     Forecast forecast = forecast_forward(network, count, length, runtime);
     forecast.operations =
-        BACKWARD_PASSES * forecast.operations + OUTPUT_PRODUCTS * 2.0 * (double)(count * length) *
-                                                    (double)(network->n_vocab * network->n_embd);
+        BACKWARD_PASSES * forecast.operations + 2.0 * (double)(count * length) * loss_cost(network);
     forecast.memory += resident * sequence_bytes +
                        hidden_state_resident_bytes(network, count, length, runtime) +
                        MIN(runtime->batch, count) * length * kept_values + logits * sizeof(float);
@@ -70,7 +75,7 @@ bool backward_run(const Network *network, const Sequences *sequences, Loss loss,
 
     /* The loss and the blocks share the rest of the progress as they share the work. */
     uint64_t work = (BACKWARD_PASSES - 1) * network->block_weights;
-    double output = OUTPUT_PRODUCTS * (double)(network->n_vocab * network->n_embd);
+    double output = loss_cost(network);
     uint64_t loss_work = (uint64_t)((double)work * output / ((double)work + output));
     g_autoptr(HiddenState) gradients = hidden_state_new(network, sequences, runtime, error);
     if (!gradients ||

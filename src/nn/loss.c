@@ -1,6 +1,7 @@
 #include "nn/loss.h"
 
 #include "nn/kernels/row_kernels.h"
+#include "nn/pooling.h"
 
 /* One sweep over the slabs of the vocabulary. */
 typedef struct {
@@ -140,4 +141,9 @@ static bool find_gradient(const void *context, const Network *network, const Act
 Loss sampled_loss(const SampledLoss *options)
 {
     return (Loss){find_gradient, options};
+}
+
+Loss network_loss(const Network *network, const SampledLoss *options)
+{
+    return network->pooling ? pooled_loss() : sampled_loss(options);
 }

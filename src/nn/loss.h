@@ -30,3 +30,5 @@ SampledLabel *sampled_labels(const Network *network, const Activations *hidden, 
 
 /* The options must outlive the result. */
 Loss sampled_loss(const SampledLoss *options);
+/* The same, or for a network that pools the loss of pooling.h, which takes no options. */
+Loss network_loss(const Network *network, const SampledLoss *options);

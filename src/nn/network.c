@@ -3,7 +3,6 @@
 #include "base/json.h"
 #include "export/gguf/task.h"
 #include "export/gguf/tensor_table.h"
-#include "export/gguf/tokenizer/chat_template.h"
 #include "model/architecture.h"
 #include "nn/layers/connections.h"
 
@@ -15,6 +14,25 @@ static size_t rows_of(const Graph *graph, const char *name)
 {
     const ExportTensor *tensor = graph_find(graph, name);
     return tensor ? MAX(tensor->view->rows, 1) : 1;
+}
+
+/* An encoder that states no pooling is judged by the mean of its tokens, and a classifier by the
+ * vector that its head reads. */
+static Pooling read_pooling(Graph *graph)
+{
+    const Network *network = graph_network(graph);
+    if (!task_is_pooled(network->export->metadata))
+        return POOLING_NONE;
+    Pooling stated = (Pooling)hparam_count(graph, "pooling_type", POOLING_NONE, 0, POOLING_RANK);
+    if (stated == POOLING_NONE && !graph_find(graph, GGUF_CLASSIFIER))
+        return POOLING_MEAN;
+    if (stated != POOLING_NONE && stated != POOLING_RANK)
+        return stated;
+    Pooling usual = network->bidirectional ? POOLING_CLS : POOLING_LAST;
+    if (arch_flag(graph, "classifier_pools_mean"))
+        usual = POOLING_MEAN;
+    return (Pooling)hparam_count(graph, "classifier.pooling_type", usual, POOLING_MEAN,
+                                 POOLING_LAST);
 }
 
 /* The hyperparameters that are the whole model's. */
@@ -34,6 +52,8 @@ static void read_hparams(Network *network, Graph *graph)
                     arch_option_is(graph, "norm", "layer") ? "attention.layer_norm_epsilon"
                                                            : "attention.layer_norm_rms_epsilon",
                     of_layer_norm);
+    network->bidirectional = task_is_bidirectional(network->export->metadata);
+    network->pooling = read_pooling(graph);
     network->logit_scale = 1 / hparam_multiplier(graph, "logit_scale", 1);
     if (arch_flag(graph, "scaled_logits"))
         network->logit_scale = hparam_real(graph, "logit_scale", NAN);
@@ -64,6 +84,13 @@ static void build_embedding(Network *network)
         x = op_add(graph, x,
                    op_position_lookup(graph, "position_embd", network->max_length, x->width));
     }
+    /* llama.cpp gives every token the first type. */
+    if (graph_find(graph, "token_types.weight"))
+        x = op_add(
+            graph, x,
+            op_first_row(graph, "token_types", rows_of(graph, "token_types.weight"), x->width));
+    if (graph_find(graph, "token_embd_norm.weight"))
+        x = norm(graph, "token_embd_norm", x);
     graph_share(graph, "residual", 0, residual_expand(graph, x));
     network->slots[SLOT_RESIDUAL].constant = false;
     per_layer_embeddings(graph, x);
@@ -84,7 +111,8 @@ static Node *post_norm(Graph *graph, const char *name, Node *x)
  *
  *     x = x + residual_scale * post_norm(layer(norm(x)))
  *
- * where either norm may be absent. A "connection" changes how it reads x and adds to it. */
+ * where either norm may be absent, and BERT's "sum_norm" normalizes the sum. A "connection" changes
+ * how it reads x and adds to it. */
 static void build_block(Graph *graph)
 {
     g_autoptr(GPtrArray) entries = g_ptr_array_new();
@@ -112,6 +140,8 @@ static void build_block(Graph *graph)
         x = connection_close(graph, &connection, op_scale(graph, change, residual_scale));
         if (connection.post || !connection.residual)
             change = NULL;
+        if (member_text(entry, "sum_norm"))
+            x = norm(graph, member_text(entry, "sum_norm"), x);
         /* Gemma 4 scales all that leaves a block. */
         if (i + 1 == entries->len && graph_find(graph, "layer_output_scale.weight")) {
             x = op_mul_tensor(graph, "layer_output_scale.weight", x, 1);
@@ -122,11 +152,37 @@ static void build_block(Graph *graph)
     graph_keep(graph, x, SLOT_RESIDUAL);
 }
 
+/* EmbeddingGemma's Dense modules follow the pooling. They are linear, so they can precede it. */
+static Node *project_embedding(Graph *graph, Node *x)
+{
+    size_t n_embd = x->width;
+    if (graph_find(graph, "dense_2.weight"))
+        x = op_linear(graph, "dense_2", x, rows_of(graph, "dense_2.weight"));
+    if (graph_find(graph, "dense_3.weight"))
+        x = op_linear(graph, "dense_3", x, n_embd);
+    if (x->width != n_embd)
+        graph_complain(graph, "its Dense modules end with %zu columns, not %zu", x->width, n_embd);
+    return x;
+}
+
+/* A classifier's head is not run, since the loss is that of the vector that it reads. A reranker's
+ * is some rows of the output layer. */
+static void ignore_classifier(Graph *graph)
+{
+    static const char *const names[] = {"cls.weight", "cls.bias", "cls.norm.weight",
+                                        GGUF_CLASSIFIER, "cls.output.bias"};
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+        graph_ignore(graph, names[i]);
+}
+
 static void build_output(Network *network)
 {
     Graph *graph = &network->final_norm;
     Node *residual = op_input(graph, SLOT_RESIDUAL, network_residual_width(network));
-    Node *hidden = residual_collapse(graph, residual);
+    Node *hidden =
+        arch_flag(graph, "no_output_norm") ? residual : residual_collapse(graph, residual);
+    hidden = project_embedding(graph, hidden);
+    ignore_classifier(graph);
     if (hidden->width == residual->width)
         graph_keep(graph, hidden, SLOT_RESIDUAL);
     else
@@ -182,24 +238,6 @@ Network *network_outline(const Export *export, const json_t *options)
     return build(export, &loader, options != NULL);
 }
 
-/* The graphs are causal, and end with the next token's logits. A reranker's head is some rows of
- * those, so it need not be run. */
-static bool check_task(const Export *export, GHashTable *unclaimed, GError **error)
-{
-    g_autofree char *causal = gguf_arch_key(export->metadata, "attention.causal");
-    if (!gguf_get_bool(export->metadata, causal, true))
-        return status_fail(error,
-                           "%s: its attention is bidirectional, and quantplan runs only causal "
-                           "models; use --method rtn",
-                           export->model->path);
-    if (g_hash_table_remove(unclaimed, GGUF_CLASSIFIER) &&
-        !gguf_find(export->metadata, GGUF_CHAT_TEMPLATE "." GGUF_RERANK_TEMPLATE))
-        return status_fail(
-            error, "%s: is a classifier, which does not support calibration; use --method rtn",
-            export->model->path);
-    return true;
-}
-
 /* A tensor that no node takes would change the model's results in a way that is not known here. */
 static bool check_all_claimed(const NetworkLoader *loader, const char *architecture, GError **error)
 {
@@ -244,8 +282,6 @@ Network *network_new(const Export *export, GError **error)
 
     g_auto(NetworkLoader) loader = {.options = json_object_get(description, "runtime")};
     g_autoptr(Network) network = build(export, &loader, true);
-    if (!check_task(export, loader.unclaimed, error))
-        return NULL;
     if (loader.problem) {
         status_set(error, STATUS_FAILED,
                    "%s: does not support calibration, since %s; convert the model again", path,

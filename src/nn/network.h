@@ -3,6 +3,7 @@
  * whatever the source. "runtime" in the architecture's description lists the layers of a block. */
 #pragma once
 
+#include "export/gguf/pooling.h"
 #include "nn/graph.h"
 #include "nn/ops/rope.h"
 
@@ -17,6 +18,10 @@ typedef struct {
     size_t n_expert, n_expert_used; /* 0 without a mixture of experts */
     size_t max_length;              /* the most tokens that a sequence may have */
     float norm_epsilon;
+    bool bidirectional; /* tokens attend to later ones too, so the model predicts none */
+    /* POOLING_NONE if the model's result is its logits. Otherwise the mean, first or last of a
+     * sequence's hidden states is, and `output` takes no part; see pooling.h. */
+    Pooling pooling;
     Rope ropes[ROPE_KINDS];
 
     Graph embedding, final_norm;

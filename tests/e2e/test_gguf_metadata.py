@@ -352,14 +352,17 @@ def test_the_context_ends_where_a_sliding_window_would_start(settings, context, 
 
 
 @pytest.mark.parametrize("kind", ["bidirectional", "classifier"])
-def test_what_the_runtime_would_run_wrongly_is_not_calibrated(kind, folder):
+def test_a_decoder_that_predicts_no_tokens_is_calibrated(kind, folder):
     if kind == "classifier":
         as_classifier(folder, "a", "b")
     else:
         folder.config["is_causal"] = False
     convert(folder.write(MODEL), Path("model.gguf"))
     for source in MODEL, "model.gguf":
-        assert kind in refusal("calibrate", source, "-o", "imatrix.gguf")
+        quantplan("calibrate", source, "--samples", 1, "-o", "imatrix.gguf", "--force")
+        scored = quantplan("compare", source, "model.gguf", "--text", "built-in", "--samples", 1)
+        assert "Cosine to the original's embeddings: 1" in scored.stdout
+        assert ("KL divergence" in scored.stdout) == (kind == "classifier")
 
 
 @pytest.mark.parametrize("name", ["Qwen3BiModel", "Qwen3BidirectionalModel"])

@@ -7,7 +7,6 @@
 #include "cli/report.h"
 #include "eval/compare.h"
 #include "eval/kld.h"
-#include "export/gguf/task.h"
 #include "job/method_run.h"
 #include "job/quick_kld.h"
 #include "model/fetch.h"
@@ -48,12 +47,22 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CompareRun, compare_run_clear)
 static json_t *divergence_json(const CompareRun *run)
 {
     const KldResult *divergence = &run->divergence;
-    return json_pack("{sf sf sf so so sI sI ss}", "kld", divergence->kld, "kld_error",
-                     divergence->kld_error, "same_top", divergence->same_top, "perplexity",
-                     console_json_number(divergence->perplexity), "other_perplexity",
-                     console_json_number(divergence->other_perplexity), "windows",
-                     (json_int_t)divergence->windows, "tokens", (json_int_t)divergence->tokens,
-                     "precision", run->bf16 ? "bf16" : "float32");
+    json_t *report = json_object();
+    if (divergence->pooled)
+        json_object_update_new(report,
+                               json_pack("{sf sf sf}", "embedding_cosine", divergence->cosine,
+                                         "embedding_cosine_error", divergence->cosine_error,
+                                         "embedding_cosine_min", divergence->cosine_min));
+    if (divergence->tokens > 0)
+        json_object_update_new(
+            report, json_pack("{sf sf sf so so sI}", "kld", divergence->kld, "kld_error",
+                              divergence->kld_error, "same_top", divergence->same_top, "perplexity",
+                              console_json_number(divergence->perplexity), "other_perplexity",
+                              console_json_number(divergence->other_perplexity), "tokens",
+                              (json_int_t)divergence->tokens));
+    json_object_update_new(report, json_pack("{sI ss}", "windows", (json_int_t)divergence->windows,
+                                             "precision", run->bf16 ? "bf16" : "float32"));
+    return report;
 }
 
 static void print_json(const CompareRun *run)
@@ -95,6 +104,15 @@ static void print_table(const Comparison *comparison)
 
 static void print_divergence(const KldResult *divergence)
 {
+    double cosine = divergence->cosine;
+    if (divergence->pooled)
+        console_line(
+            "Cosine to the original's embeddings: %s +/- %s, at least %s, over %zu window%s",
+            cosine_text(cosine).text, cosine_text_like(divergence->cosine_error, cosine).text,
+            cosine_text_like(divergence->cosine_min, cosine).text, divergence->windows,
+            text_plural(divergence->windows));
+    if (divergence->tokens == 0)
+        return;
     console_line("KL divergence: %s +/- %s, over %zu tokens in %zu window%s",
                  kld_text(divergence->kld).text, kld_error_text(divergence).text,
                  divergence->tokens, divergence->windows, text_plural(divergence->windows));
@@ -167,10 +185,11 @@ static bool read_text(CompareRun *run, const Arguments *arguments, GError **erro
     run->baseline = run->export ? kld_baseline_new(run->export, error) : NULL;
     if (!run->baseline)
         return false;
-    if (task_is_pooled(run->export->metadata))
+    const Network *network = run->baseline->network;
+    if (network->pooling && !network->bidirectional)
         warnings_add(run->warnings, "pooled-model",
-                     "%s: is an embedding model or a reranker; the KL divergence is that of its "
-                     "next-token logits, which only stand in for its results",
+                     "%s: is an embedding model or a classifier, so go by the cosine; the KL "
+                     "divergence is that of next-token logits, which it does not use",
                      run->original->path);
     bool stated = plan_text(arguments->plan, OPTION_SAMPLES);
     size_t limit = stated ? plan_calibration(arguments->plan, 0, NULL).samples : MAX_WINDOWS;
@@ -212,9 +231,8 @@ static void warn_of_calibration_overlap(const CompareRun *run, const char *text)
 {
     const Layout *layout = run->batch.layout;
     if (layout && layout_calibrates(layout) && calibration_reads(layout, corpus_path(text)))
-        warnings_add(
-            run->warnings, "scored-on-calibration",
-            "calibration read the same text, so the KL divergence is too low; score on another");
+        warnings_add(run->warnings, "scored-on-calibration",
+                     "calibration read the same text, which flatters the result; score on another");
     quick_kld_warn_of_activations(layout, run->other, run->warnings);
 }
 

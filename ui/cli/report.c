@@ -1,6 +1,7 @@
 #include "cli/report.h"
 
 #include "cli/console.h"
+#include "eval/kld.h"
 #include "plan/layout/engines.h"
 #include "plan/select/budget.h"
 
@@ -155,6 +156,11 @@ static bool mix_falls_back(const Layout *layout)
     return false;
 }
 
+static const char *prediction_key(const Layout *layout)
+{
+    return layout->costs->pooled ? "predicted_cosine_distance" : "predicted_kld";
+}
+
 /* The costs are those of one way of rounding, whatever the plan's method. */
 static void report_prediction(const Layout *layout)
 {
@@ -163,8 +169,11 @@ static void report_prediction(const Layout *layout)
     if (layout->method->run)
         own =
             text_short(", without the gain of --method %s", plan_text(layout->plan, OPTION_METHOD));
-    console_line("Predicted KL divergence: %.3g (not measured), for %s%s",
-                 budget_cost(layout, layout->costs),
+    double loss = budget_cost(layout, layout->costs);
+    ShortText prediction = layout->costs->pooled
+                               ? text_short("cosine: %s", cosine_text(1 - loss).text)
+                               : text_short("KL divergence: %.3g", loss);
+    console_line("Predicted %s (not measured), for %s%s", prediction.text,
                  by_importance ? "rounding with an importance matrix" : "round-to-nearest",
                  own.text);
 }
@@ -223,14 +232,14 @@ static void report_json_budget(json_t *report, const Layout *layout)
         json_object_set_new(report, "costs",
                             json_string(predicts(layout) ? "sensitivity" : "error"));
     if (predicts(layout))
-        json_object_set_new(report, "predicted_kld",
+        json_object_set_new(report, prediction_key(layout),
                             console_json_number(budget_cost(layout, layout->costs)));
 }
 
 static void report_json_prediction(json_t *tensor, const Layout *layout, size_t index)
 {
     if (predicts(layout))
-        json_object_set_new(tensor, "predicted_kld",
+        json_object_set_new(tensor, prediction_key(layout),
                             console_json_number(budget_tensor_cost(layout, layout->costs, index)));
 }
 

@@ -26,7 +26,7 @@ static double sum_of(const Workspace *workspace, const Snapshot *snapshot)
 
 static double scale_of(const Workspace *workspace, const KldMeasurement *result)
 {
-    double scale = result->divergence.kld / sum_of(workspace, result->snapshot);
+    double scale = kld_result_loss(&result->divergence) / sum_of(workspace, result->snapshot);
     return isfinite(scale) && scale > 0 ? scale : NAN;
 }
 

@@ -14,6 +14,7 @@
 #include "base/embedded.h"
 #include "base/input_limits.h"
 #include "calib/data/corpus_text.h"
+#include "export/gguf/task.h"
 #include "nn/tokenizer/tokenizer.h"
 
 #include <string.h>
@@ -209,6 +210,11 @@ Sequences *corpus_read_some(const Export *export, const char *path, size_t max_c
     }
     Sequences *sequences = sequences_new(ids->len / CORPUS_LENGTH, CORPUS_LENGTH);
     memcpy(sequences->tokens, ids->data, sequences->count * CORPUS_LENGTH * sizeof(uint32_t));
+    /* A model that pools takes each sequence for a whole text, and may read its last token alone.
+     */
+    int64_t last = task_is_pooled(export->metadata) ? tokenizer_last_token(tokenizer) : -1;
+    for (size_t i = 1; last >= 0 && i <= sequences->count; i++)
+        sequences->tokens[i * CORPUS_LENGTH - 1] = (uint32_t)last;
     return sequences;
 }
 

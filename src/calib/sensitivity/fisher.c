@@ -370,7 +370,8 @@ static bool start_tables(const FisherPass *pass, const Network *network, GError 
         if (!started)
             return false;
     }
-    return start_table(pass, NULL, network->output.weight, counts, VOCABULARY_ROWS, error);
+    return network->pooling ||
+           start_table(pass, NULL, network->output.weight, counts, VOCABULARY_ROWS, error);
 }
 
 bool fisher_measure(const Calibration *calibration, FisherSink *sink, void *context, GError **error)
@@ -387,13 +388,14 @@ bool fisher_measure(const Calibration *calibration, FisherSink *sink, void *cont
                    BACKWARD_PASSES * network->block_weights);
 
     g_autoptr(GHashTable) by_node = g_hash_table_new_full(NULL, NULL, NULL, node_samples_free);
-    /* Predictions count where they do in eval/kld.h. */
-    FisherPass pass = {sequences,         runtime, sink, context, sequences->length / 2,
-                       .by_node = by_node};
+    /* Predictions count where they do in eval/kld.h. A pooled sequence has one result. */
+    size_t unscored = network->pooling ? sequences->length - 1 : sequences->length / 2;
+    FisherPass pass = {sequences, runtime, sink, context, unscored, .by_node = by_node};
     SampledLoss loss = {pass.unscored, observe_output, &pass};
     GradientObserver observer = {observe_linear, observe_lookup, block_done, &pass};
     return start_tables(&pass, network, error) &&
-           backward_run(network, sequences, sampled_loss(&loss), &observer, runtime, error) &&
-           flush_samples(&pass, (Node *[]){NULL}, 1, error) &&
+           backward_run(network, sequences, network_loss(network, &loss), &observer, runtime,
+                        error) &&
+           (network->pooling || flush_samples(&pass, (Node *[]){NULL}, 1, error)) &&
            flush_samples(&pass, network->embedding.nodes, network->embedding.node_count, error);
 }

@@ -8,14 +8,15 @@
 #include <string.h>
 
 /* Raise it when the method or CachedSensitivity changes. A change of encoder is noticed anyway. */
-#define CACHE_VERSION "2"
+#define CACHE_VERSION "3"
 
 /* The plan that fixes the scale is like the ones that people choose: these are its bits per weight
  * in the blocks, and in the embedding and the output layer. */
 #define TRIAL_BLOCK_BITS 4.5
 #define TRIAL_END_BITS 6.5
 
-enum { TRIAL_SEQUENCES = 2, MAX_CACHED = 50 };
+/* A sequence that is pooled gives one measurement, and not hundreds. */
+enum { TRIAL_SEQUENCES = 2, POOLED_TRIAL_SEQUENCES = 8, MAX_CACHED = 50 };
 
 /* An entry of the cache, for this machine alone. */
 typedef struct {
@@ -98,7 +99,7 @@ static bool measure_scale(const Calibration *calibration, const CostEstimate *es
     if (!trial)
         return false;
     /* The sequences come from the middles of equal parts, since a text may change in kind. */
-    size_t count = MIN(all->count, TRIAL_SEQUENCES);
+    size_t count = MIN(all->count, network->pooling ? POOLED_TRIAL_SEQUENCES : TRIAL_SEQUENCES);
     Sequences *sequences = sequences_new(count, all->length);
     for (size_t i = 0; i < count; i++)
         memcpy(sequences->tokens + i * all->length,

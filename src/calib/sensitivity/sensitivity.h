@@ -11,7 +11,9 @@
  *  1. fisher.c measures F on a sample of each matrix's rows, in one backward pass.
  *  2. cost_estimator.c quantizes those rows in each type, and adds up the costs.
  *  3. sensitivity.c measures the true KL divergence of one plan, which fixes `scale`, and caches
- *     the result. */
+ *     the result.
+ *
+ * For a model that pools, the cosine distance of nn/pooling.h takes the KL divergence's place. */
 #pragma once
 
 #include "calib/calibration.h"

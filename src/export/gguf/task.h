@@ -3,14 +3,12 @@
 
 #include "export/gguf/dense_modules.h"
 #include "export/gguf/model_card.h"
+#include "export/gguf/pooling.h"
 #include "export/gguf/tokenizer/vocabulary.h"
 
 #define GGUF_CLASSIFIER "cls.output.weight"
 #define GGUF_OTHER_FORMAT "choose another format, as with --type int8"
 #define GGUF_RERANK_TEMPLATE "rerank"
-
-/* Numbered as in llama.cpp. */
-typedef enum { POOLING_NONE, POOLING_MEAN, POOLING_CLS, POOLING_LAST, POOLING_RANK } Pooling;
 
 typedef struct {
     Pooling pooling;

@@ -25,7 +25,8 @@ enum { GPTQ_PASSES = 4 };
 
 static bool is_tied(const Network *network)
 {
-    return network->output.weight == network->token_embedding->parameter.weight;
+    return !network->pooling &&
+           network->output.weight == network->token_embedding->parameter.weight;
 }
 
 /* How much text serves for what. */
@@ -56,7 +57,9 @@ static GptqSchedule schedule_of(const Refinement *refinement, const Calibration 
 void *gptq_prepare(Refinement *refinement)
 {
     const Network *network = refinement->network;
-    precomputed_codes_reserve(refinement, refinement_tensor(refinement, network->output.weight));
+    if (!network->pooling)
+        precomputed_codes_reserve(refinement,
+                                  refinement_tensor(refinement, network->output.weight));
     /* Only gradients tell what an error costs in an embedding that is not the output layer too. */
     if (refinement->target.method->guided)
         precomputed_codes_reserve(
@@ -308,7 +311,7 @@ static bool train_block(GptqRun *run, const Graph *graph, GError **error)
     const LinearGroup *last = &graph->groups[graph->group_count - 1];
     Hessian outputs = {0};
     float damping = 0;
-    bool weighted = last->residual_gain != 0;
+    bool weighted = last->residual_gain != 0 && last->residual_out == graph->output;
     bool done =
         !weighted || read_covariance(run, last->linears[0], NULL, &outputs, &damping, error);
     for (size_t i = 0; done && i < outputs.columns; i++)
@@ -426,7 +429,7 @@ bool gptq_run(void *state, const Calibration *calibration, GPtrArray *warnings, 
                                  run.blocks_improved, network->block_count)
                           .text);
     size_t output = refinement_tensor(refinement, network->output.weight);
-    if (is_tied(network) || !precomputed_codes_exist(refinement, output))
+    if (network->pooling || is_tied(network) || !precomputed_codes_exist(refinement, output))
         return true;
     InputStats *stats = &run.quantizer.stats;
     return teacher_student_gather_output(&run.models, stats, error) &&

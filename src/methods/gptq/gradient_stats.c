@@ -206,8 +206,8 @@ static bool measure(GradientStats *stats, CalibCheckpoint *checkpoint, GError **
 {
     SampledLoss loss = {.see_output = see_output, .context = stats};
     GradientObserver observer = {see_linear, see_lookup, block_done, stats};
-    if (!backward_run(stats->network, checkpoint->calibration->sequences, sampled_loss(&loss),
-                      &observer, stats->runtime, error))
+    if (!backward_run(stats->network, checkpoint->calibration->sequences,
+                      network_loss(stats->network, &loss), &observer, stats->runtime, error))
         return false;
     g_clear_pointer(&stats->scaled, g_free);
     size_t count = stats->network->n_embd * stats->network->n_embd;

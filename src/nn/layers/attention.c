@@ -10,6 +10,7 @@
  * multiplies that head's output. Gemma 4 normalizes the values, may take Wk x for them, and has
  * blocks that attend to an earlier block's keys and values. Other models take the gate from a
  * matrix of its own, give heads a sink, or sharpen the queries of late positions. */
+#include "export/gguf/task.h"
 #include "nn/layers/indexer.h"
 
 #include <math.h>
@@ -49,6 +50,10 @@ static AttentionOptions read_options(Graph *graph)
     options.chunked = arch_number(graph, "chunk") > 0;
     if (options.chunked && hparam_count(graph, "attention.sliding_window", 1, 0, SIZE_MAX) == 0)
         graph_complain(graph, "its chunks have a length of 0");
+    options.bidirectional = network->bidirectional;
+    /* llama.cpp centres a window on its token only in encoders. */
+    if (options.bidirectional && options.window && !task_is_encoder(network->export->metadata))
+        graph_complain(graph, "it is a bidirectional decoder with a sliding window");
     if (graph_find(graph, "attn_sinks.weight"))
         options.sinks = "attn_sinks.weight";
     return options;

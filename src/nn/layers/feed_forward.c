@@ -32,6 +32,20 @@ static Node *situ(Graph *graph, Node *gate, Node *up)
     return op_mul(graph, up, gate);
 }
 
+/* Some of ModernBERT's descendants have SiLU in the place of GELU. */
+static bool states_silu(Graph *graph)
+{
+    if (!arch_flag(graph, "stated_activation"))
+        return false;
+    const GgufMetadata *metadata = graph_network(graph)->export->metadata;
+    g_autofree char *key = gguf_arch_key(metadata, "hidden_activation");
+    g_autofree char *name = gguf_get_string(metadata, key);
+    bool is_silu = name && g_strv_contains((const char *[]){"silu", "swish", NULL}, name);
+    if (name && !is_silu && !g_str_has_prefix(name, "gelu"))
+        graph_complain(graph, "%s is %s, which is not known", key, name);
+    return is_silu;
+}
+
 static Node *activate(Graph *graph, Node *x, Node *up)
 {
     if (up && arch_option_is(graph, "activation", "situ"))
@@ -40,7 +54,7 @@ static Node *activate(Graph *graph, Node *x, Node *up)
         return clamped_swiglu(graph, x, up);
     if (arch_option_is(graph, "activation", "squared_relu"))
         return op_activation(graph, ACTIVATION_SQUARED_RELU, x, up);
-    bool gelu = arch_option_is(graph, "activation", "gelu");
+    bool gelu = arch_option_is(graph, "activation", "gelu") && !states_silu(graph);
     return op_activation(graph, gelu ? ACTIVATION_GELU : ACTIVATION_SILU, x, up);
 }
 

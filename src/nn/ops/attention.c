@@ -339,6 +339,8 @@ Node *op_attention(Graph *graph, Node *q, Node *k, Node *v, AttentionOptions opt
     node.inputs[v ? 3 : 2] = options.selection;
     node.cache = (CacheShape){options.n_head_kv, options.key_dim, v ? options.value_dim : 0,
                               options.window, .owner = options.cache_owner};
+    if (graph_network(graph)->bidirectional && !options.bidirectional)
+        graph_complain(graph, "its kind of attention runs only causally");
     if (options.sinks)
         node.parameter.weight = graph_claim(graph, options.sinks, (Shape){1, {options.n_head}});
     return graph_add(graph, node, &options, sizeof options);

@@ -56,6 +56,30 @@ Node *op_position_lookup(Graph *graph, const char *name, size_t rows, size_t wid
     return lookup(graph, name, rows, width, false);
 }
 
+static bool first_row_forward(const OpCall *call, GError **error)
+{
+    size_t width = call->node->width;
+    if (!view_read(call->weights->view, 0, width / call->weights->view->columns, call->y, error))
+        return false;
+    for (size_t row = 1; row < call->rows; row++)
+        floats_copy(call->y + row * width, call->y, width);
+    return true;
+}
+
+static const Op OP_FIRST_ROW = {.forward = first_row_forward, .reads_weights_lazily = true};
+
+Node *op_first_row(Graph *graph, const char *name, size_t rows, size_t width)
+{
+    /* A table of one row may be stored as a vector. */
+    ShortText whole = text_short("%s.weight", name);
+    const ExportTensor *stored = graph_find(graph, whole.text);
+    bool is_vector = stored && stored->view->shape.rank == 1;
+    Node node = {&OP_FIRST_ROW, .width = width};
+    node.parameter.weight =
+        graph_claim(graph, whole.text, (Shape){2, {is_vector ? 1 : rows, width}});
+    return graph_add(graph, node, NULL, 0);
+}
+
 /* Dense matrices. */
 
 static bool linear_forward(const OpCall *call, GError **error)

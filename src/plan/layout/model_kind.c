@@ -5,9 +5,6 @@
 
 #include <string.h>
 
-/* llama.cpp's llama_pooling_type. */
-enum { POOLING_NONE = 0, POOLING_RANK = 4 };
-
 const char *model_kind_name(ModelKind kind)
 {
     static const char *const names[] = {

@@ -18,6 +18,7 @@ typedef enum {
 
 typedef struct {
     CostKind kind;
+    bool pooled; /* measured costs are cosine distances, and not KL divergences */
     /* By tensor; NAN where the type cannot hold it. Slots that no tensor has are NULL. */
     float *by_slot[TYPE_SLOT_COUNT];
     char *key; /* of all that they depend on */
