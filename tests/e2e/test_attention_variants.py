@@ -10,7 +10,7 @@ from support import attention_releases as releases
 from support.batch import floats_of, refusal
 from support.files import Stored, bf16
 from support.folders import converted, tiny_llama
-from support.programs import RTN, quantplan_json, warnings_of
+from support.programs import RTN, quantplan_json, warned, warnings_of
 
 SMALL_3 = dict(model_type="mistral", rope_theta=1e9, max_position_embeddings=131072)
 SCOUT_ROPE = dict(rope_type="llama3", factor=16.0, low_freq_factor=1.0, high_freq_factor=1.0)
@@ -72,6 +72,14 @@ def test_a_setting_that_llama_cpp_would_compute_differently_is_refused(make, key
     folder.config.get("text_config", folder.config)[key] = value
     message = refusal("plan", folder.write(Path("m")), "--type=F16")
     assert key in message and reason in message
+
+
+def test_other_formats_ask_no_tensors_of_a_text_model_that_has_no_description():
+    folder = releases.mistral3(1, 128, 128, "BF16", **SMALL_3)
+    del folder.tensors["language_model.model.layers.0.self_attn.q_proj.weight"]
+    assert "missing-tensor" in warned("plan", folder.write(Path("m")), "--type=int8")
+    folder.config["text_config"]["model_type"] = "mistral4"
+    assert "missing-tensor" not in warned("plan", folder.write(Path("m")), "--type=int8")
 
 
 def test_wide_fused_experts_are_transposed_and_taken_apart():

@@ -299,10 +299,21 @@ Architecture *architecture_open(Export *export, GError **error)
     return g_steal_pointer(&architecture);
 }
 
+/* A multimodal model_type may wrap any text model, and a description limits those that it serves.
+ */
+static bool serves_text_model(const json_t *description, const json_t *config)
+{
+    const char *type = member_text(json_object_get(config, "text_config"), "model_type");
+    const json_t *limits =
+        json_object_get(json_object_get(description, "limits"), "text_config.model_type");
+    const json_t *served = json_object_get(json_array_get(limits, 0), "unless_one_of");
+    return !type || !served || list_has_text(served, type);
+}
+
 bool export_gguf_knows(const Model *model)
 {
     g_autoptr(json_t) description = architecture_describe_model_type(model->architecture, NULL);
-    return description != NULL;
+    return description && serves_text_model(description, model->config);
 }
 
 void architecture_free(Architecture *architecture)

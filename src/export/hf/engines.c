@@ -202,7 +202,7 @@ static bool suits_transformers(const Export *export, const LayerRoles *roles, co
 void engines_check_complete(Export *export)
 {
     const Model *model = export->model;
-    if (!model->config || json_object_get(model->config, "auto_map"))
+    if (!model->config || json_object_get(model->config, "auto_map") || !export_gguf_knows(model))
         return;
     bool needs_output = export->format->loaded_by & ENGINE_MLX_LM ||
                         model_class_matches(model->config, MODEL_CLASS_GENERATES);
