@@ -83,6 +83,8 @@ char *model_file_path(const Model *model, const char *name)
     const AdapterFile *file = g_hash_table_lookup(model->adapter_files, name);
     if (file)
         return g_strdup(file->path);
+    if (model->config_name && g_str_equal(name, "config.json"))
+        name = model->config_name;
     return g_build_filename(model->folder ? model->folder : model->path, name, NULL);
 }
 

@@ -77,6 +77,28 @@ View *view_new_interleaved(const View *source, size_t head_rows)
     return &self->view;
 }
 
+static bool read_deinterleaved(const View *view, uint64_t first_row, size_t rows, float *weights,
+                               GError **error)
+{
+    const TransformView *self = (const TransformView *)view;
+    size_t half = self->head_rows / 2;
+    for (size_t done = 0; done < rows; done++) {
+        size_t within = (first_row + done) % self->head_rows;
+        uint64_t from = first_row + done - within + within % half * 2 + within / half;
+        if (!view_read(self->source, from, 1, weights + done * view->columns, error))
+            return false;
+    }
+    return true;
+}
+
+View *view_new_deinterleaved(const View *source, size_t head_rows)
+{
+    TransformView *self = transform_new(source, read_deinterleaved, &source->shape, source->type);
+    self->view.stored_bytes = view_stored_bytes(source);
+    self->head_rows = head_rows;
+    return &self->view;
+}
+
 static size_t source_head(const HeadTiling *tiling, size_t head)
 {
     return head % tiling->key_heads * (tiling->heads / tiling->key_heads) +

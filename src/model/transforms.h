@@ -8,6 +8,8 @@
  * h = `head_rows` rows, row 2i is the source's row i, and row 2i + 1 its row h/2 + i. h is even and
  * divides the rows. */
 View *view_new_interleaved(const View *source, size_t head_rows);
+/* The reverse: from adjacent pairs to transformers' layout. */
+View *view_new_deinterleaved(const View *source, size_t head_rows);
 /* The source's row for a row of an interleaved view. For any other view, the row itself. */
 uint64_t view_source_row(const View *view, uint64_t row);
 

@@ -5,6 +5,7 @@
 #include "hub/range_cache.h"
 #include "model/companion.h"
 #include "model/shard_name.h"
+#include "model/source/mistral_native.h"
 #include "model/source/shard_set.h"
 #include "model/source/source.h"
 #include "model/source/wrappers.h"
@@ -188,14 +189,19 @@ bool source_open_safetensors(Model *model, const char *folder, const char *file,
         return false;
     /* An output has the default file names, so its config must not inherit the key. */
     json_object_del(model->config, WEIGHTS_KEY);
-    model->name = model_name(model, folder, set->files->pdata[0]);
 
     g_autoptr(GPtrArray) headers = read_headers(model, folder, set, error);
     if (!headers)
         return false;
     g_autoptr(PartTable) table = part_table_new(model->path);
     table->notes = model->notes;
-    return collect_tensors(set, headers, model->config, table, model->warnings, error) &&
-           wrappers_remove(table, model->config, error) &&
-           quantized_layers_add_all(model, table, error);
+    g_autoptr(json_t) params = NULL;
+    if (!collect_tensors(set, headers, model->config, table, model->warnings, error) ||
+        !wrappers_remove(table, model->config, error) ||
+        !mistral_native_find(model, folder, table, &params, error))
+        return false;
+    bool opened = params ? mistral_native_open(model, folder, params, table, error)
+                         : quantized_layers_add_all(model, table, error);
+    model->name = model_name(model, folder, set->files->pdata[0]);
+    return opened;
 }

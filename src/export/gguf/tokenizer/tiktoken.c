@@ -228,6 +228,13 @@ static bool read_tekken(const Model *model, GBytes *file, TiktokenVocabulary *ra
     ranked->is_tekken = true;
     g_autoptr(json_t) knowledge = embedded_json("tokenizers.json");
     ranked->roles = json_incref(json_object_get(knowledge, "tekken_roles"));
+    /* Mistral builds prompts in code, so its own folders may have no chat template. */
+    const char *version = settings_text(rest, "config.version", "");
+    size_t i;
+    json_t *entry;
+    json_array_foreach (json_object_get(knowledge, "tekken_templates"), i, entry)
+        if (list_has_text(json_object_get(entry, "versions"), version))
+            json_object_set(ranked->roles, "chat_template", json_object_get(entry, "template"));
     return settings_ok(rest, error) && derive_merges(tables, error);
 }
 
