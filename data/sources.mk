@@ -18,6 +18,7 @@ embedded_data += \
 	data/lora_modules.json \
 	data/lora_renames.json \
 	data/mamba2.json \
+	data/mistral_native.json \
 	data/mlx.json \
 	data/mlx_layouts.json \
 	data/model_files.json \

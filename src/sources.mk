@@ -240,6 +240,7 @@ libengine_a_SOURCES += \
 	src/model/source/demo.c src/model/source/demo.h \
 	src/model/source/fp8_blocks.c src/model/source/fp8_blocks.h \
 	src/model/source/gguf.c \
+	src/model/source/mistral_native.c src/model/source/mistral_native.h \
 	src/model/source/open.c \
 	src/model/source/prequantized.c src/model/source/prequantized.h \
 	src/model/source/quantized_layers.c \

@@ -10,6 +10,7 @@
 #include "model/source/wrappers.h"
 #include "model/tied_head.h"
 #include "model/transforms.h"
+#include "quant/codec.h"
 
 #include <math.h>
 #include <string.h>
@@ -372,6 +373,17 @@ static void drop_multi_token_head(const TensorMapping *mapping)
                      model->path, marked ? text_short(" in layer %u", block).text : "");
 }
 
+/* AutoGPTQ's early releases saved a bias of zeros for each layer that has none. */
+static bool is_placeholder_bias(const Model *model, const Tensor *tensor)
+{
+    const View *view = tensor->view;
+    if (!model->format || !g_str_has_suffix(tensor->name, ".bias") || view->shape.rank != 1 ||
+        view->columns != 1 || view->rows > VIEW_MAX_COLUMNS)
+        return false;
+    g_autofree float *values = g_new(float, view->rows);
+    return view_read(view, 0, view->rows, values, NULL) && codec_peak(values, view->rows) == 0;
+}
+
 /* Every tensor that no rule has claimed must be a buffer, or part of a vision or audio tower. */
 static bool check_unclaimed(const TensorMapping *mapping, GError **error)
 {
@@ -385,7 +397,7 @@ static bool check_unclaimed(const TensorMapping *mapping, GError **error)
             continue;
         const char *name = without_prefix(architecture, tensor->name);
         if (list_has_pattern_for(architecture_part(architecture, "buffers"), name) ||
-            name_is_training_state(name))
+            name_is_training_state(name) || is_placeholder_bias(model, tensor))
             continue;
         /* transformers would run the first blocks alone, which may be meant or a stale number. */
         if (source_block(name) >= blocks)

@@ -1,5 +1,6 @@
 """The codecs, judged by ggml's encoders and the gguf package's decoders."""
 
+import ctypes
 import json
 import statistics
 from pathlib import Path
@@ -12,7 +13,8 @@ import pytest
 from bench.encoders import Sample, encode, error_ratios, sample_matrices
 from bench.inputs import smollm2
 from support import ggml
-from support.files import read_gguf, write_safetensors
+from support.files import GGUF_TYPES, Stored, read_gguf, write_gguf, write_safetensors
+from support.newer_llama import NEWER_LLAMA
 from support.programs import ROOT, llama, quantplan
 
 NAME = "blk.0.ffn_up.weight"
@@ -54,6 +56,23 @@ def test_random_blocks_decode_as_in_the_gguf_package(tmp_path: Path, type_name: 
     quantplan("run", tmp_path / "in.gguf", "--type", "F32", "-o", tmp_path / "out.gguf")
     decoded = read_gguf(tmp_path / "out.gguf").tensors[NAME].array()
     np.testing.assert_array_equal(decoded, gguf.dequantize(blocks[finite], ggml_type))
+
+
+@pytest.mark.parametrize("type_name", "IQ1_S IQ1_M TQ1_0 TQ2_0 Q1_0 Q2_0".split())
+def test_the_types_that_are_only_decoded_decode_as_in_ggml(tmp_path: Path, type_name: str) -> None:
+    _, length, size = GGUF_TYPES[type_name]
+    blocks = np.random.default_rng(1).integers(0, 256, (1024, size), np.uint8)
+    expected = np.empty((1024, length), np.float32)
+    library = ctypes.CDLL(str(next(NEWER_LLAMA.glob("python/llama_cpp/lib/libggml-base.so*"))))
+    decode = library["dequantize_row_" + type_name.lower()]
+    decode(blocks.ctypes, expected.ctypes, ctypes.c_int64(expected.size))
+    finite = np.isfinite(expected).all(axis=1)
+    stored = Stored(type_name, expected[finite].shape, blocks[finite].tobytes())
+    source = write_gguf(tmp_path / "in.gguf", {"general.architecture": "test"}, {NAME: stored})
+    quantplan("run", source, "--type", "F32", "-o", tmp_path / "out.gguf")
+    assert finite.sum() > 900
+    decoded = read_gguf(tmp_path / "out.gguf").tensors[NAME].array()
+    np.testing.assert_array_equal(decoded, expected[finite])
 
 
 @pytest.mark.parametrize("type_name", ggml.CODEBOOK_TYPES)
