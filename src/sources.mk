@@ -98,6 +98,8 @@ libengine_a_SOURCES += \
 	src/export/gguf/fp4_blocks.c src/export/gguf/fp4_blocks.h \
 	src/export/gguf/general.c src/export/gguf/general.h \
 	src/export/gguf/hyperparameters.c \
+	src/export/gguf/integer_tensors.c src/export/gguf/integer_tensors.h \
+	src/export/gguf/joined_sources.c src/export/gguf/joined_sources.h \
 	src/export/gguf/layer_types.c src/export/gguf/layer_types.h \
 	src/export/gguf/model_card.c src/export/gguf/model_card.h \
 	src/export/gguf/pooling.h \
@@ -217,6 +219,7 @@ libengine_a_SOURCES += \
 libengine_a_SOURCES += \
 	src/model/architecture.c src/model/architecture.h \
 	src/model/companion.c src/model/companion.h \
+	src/model/concatenate.c src/model/concatenate.h \
 	src/model/dialects.c src/model/dialects.h \
 	src/model/experts.c src/model/experts.h \
 	src/model/fetch.c src/model/fetch.h \

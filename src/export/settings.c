@@ -120,6 +120,9 @@ static double operand(JsonSettings *settings, const char *word)
     if (g_ascii_isdigit(*word))
         return g_ascii_strtod(word, NULL);
     json_t *value = settings_get(settings, word);
+    /* Where transformers needs one of several end tokens, it takes the first. */
+    if (g_str_equal(word, "eos_token_id") && json_array_size(value) > 0)
+        value = json_array_get(value, 0);
     const char *formula = json_string_value(json_object_get(settings->derived, word));
     if (!value && formula)
         return settings_count(settings, formula);

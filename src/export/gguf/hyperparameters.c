@@ -18,7 +18,7 @@ static void set_real(Export *export, const char *name, double value)
 /* Sets one count if all blocks agree, and otherwise a list of them, which must be signed for
  * Ollama. A block that does not meet the condition has 0. */
 static void set_counts(Export *export, const Architecture *architecture, const char *key,
-                       const char *formula, const char *condition)
+                       const char *formula, const char *condition, bool always_listed)
 {
     uint32_t blocks = architecture_block_count(architecture);
     g_autofree uint32_t *counts = g_new0(uint32_t, blocks);
@@ -29,7 +29,7 @@ static void set_counts(Export *export, const Architecture *architecture, const c
             counts[block] = settings_count(architecture->config, formula);
         alike &= counts[block] == counts[0];
     }
-    if (alike)
+    if (alike && !always_listed)
         set_count(export, key, counts[0]);
     else
         gguf_set_numbers(export->metadata, export_arch_key(export, key), GGUF_I32, counts, blocks);
@@ -102,6 +102,18 @@ static uint32_t count_leading(const Architecture *architecture, const char *kind
     return count;
 }
 
+/* Sets a list with the number of the one block that meets a condition, which `list` decides. */
+static void set_only_block(Export *export, const Architecture *architecture, const char *key,
+                           const char *kind, const char *list)
+{
+    uint32_t block = architecture_select_next(architecture, 0, kind);
+    if (block == WHOLE_MODEL ||
+        architecture_select_next(architecture, block + 1, kind) != WHOLE_MODEL)
+        settings_refuse(architecture->config, list,
+                        "llama.cpp runs only one such layer; run this model with transformers");
+    gguf_set_numbers(export->metadata, export_arch_key(export, key), GGUF_I32, &block, 1);
+}
+
 static double negative_real(JsonSettings *config, const char *key)
 {
     double value = json_number_value(settings_get(config, key));
@@ -127,7 +139,8 @@ static void set_key(Export *export, const Architecture *architecture, const char
                   kind ? count_in_blocks(architecture, count, kind)
                        : settings_count(config, count));
     else if (member_text(rule, "counts"))
-        set_counts(export, architecture, key, member_text(rule, "counts"), kind);
+        set_counts(export, architecture, key, member_text(rule, "counts"), kind,
+                   json_is_true(json_object_get(rule, "always_listed")));
     else if (member_text(rule, "length"))
         set_count(export, key, list_length(config, rule));
     else if (member_text(rule, "flag"))
@@ -143,6 +156,9 @@ static void set_key(Export *export, const Architecture *architecture, const char
     else if (member_text(rule, "text"))
         gguf_set_string(export->metadata, export_arch_key(export, key),
                         settings_text(config, member_text(rule, "text"), ""));
+    else if (member_text(rule, "only_block"))
+        set_only_block(export, architecture, key, member_text(rule, "only_block"),
+                       member_text(rule, "of"));
     else if (member_text(rule, "negative"))
         set_real(export, key, negative_real(config, member_text(rule, "negative")));
     else if (member_text(rule, "period"))

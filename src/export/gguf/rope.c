@@ -12,6 +12,7 @@
 #include <string.h>
 
 #define ORIGINAL_CONTEXT "original_max_position_embeddings"
+#define COMPRESSED_PARAMETERS "rope_parameters.compress"
 
 typedef struct {
     Export *export;
@@ -21,6 +22,7 @@ typedef struct {
     const char *scaling;    /* the key of the object that describes the scaling */
     uint32_t dimensions;    /* those of a head that rotate */
     double base;
+    bool compressed; /* the base and the scaling are those of blocks that compress their keys */
 } RopeExport;
 
 typedef struct {
@@ -220,7 +222,15 @@ static void scale_yarn(const RopeExport *rope)
     double implied = built_in;
     if (mscale > 0 && mscale_all_dim > 0)
         implied = yarn_magnitude(factor, mscale) / yarn_magnitude(factor, mscale_all_dim);
+    if (rope->compressed) {
+        built_in = 1;
+        implied = g_str_equal(rope->scaling, COMPRESSED_PARAMETERS) ? implied : 1;
+    }
     double magnitude = scaling_real(rope, "attention_factor", implied);
+    if (rope->compressed && magnitude != 1)
+        settings_refuse(rope->config, scaling_key(rope, "attention_factor").text,
+                        "llama.cpp takes it to be 1 in a %s model; check the value",
+                        rope->architecture->name);
 
     /* llama.cpp reads no ramp from most files, and always rounds its ends. Where it
      * has Llama 3's scaling, it reads each pair's divisor, and so does quantplan's runtime
@@ -457,7 +467,9 @@ static uint32_t rotating_dimensions(const RopeExport *rope, const json_t *descri
                        : settings_real(rope->config, key.text, 1);
     double dimensions = floor(settings_count(rope->config, "head_dim") * share);
     const char *stated = member_text(description, "dimensions");
-    if (stated && settings_get(rope->config, stated) && !settings_get(rope->config, key.text)) {
+    bool is_known = stated && (settings_get(rope->config, stated) ||
+                               json_object_get(rope->config->derived, stated));
+    if (is_known && !settings_get(rope->config, key.text)) {
         key = key_in("", stated);
         dimensions = settings_count(rope->config, stated);
         share = dimensions / settings_count(rope->config, "head_dim");
@@ -488,6 +500,22 @@ static void set_sliding_dimensions(const RopeExport *rope, const json_t *descrip
             rope->architecture->name);
 }
 
+/* DeepSeek-V4's blocks that do not compress their keys have another base, and no scaling. */
+static void set_compressed_base(RopeExport *rope)
+{
+    static const char type_key[] = "rope_parameters.main.rope_type";
+    bool nested = g_str_equal(rope->parameters, COMPRESSED_PARAMETERS);
+    if (!g_str_equal(settings_text(rope->config, type_key, "default"), "default"))
+        settings_refuse(rope->config, type_key,
+                        "llama.cpp never scales sliding-window layers; check the value");
+    if (!nested)
+        rope->base = settings_real(rope->config, "compress_rope_theta", 0);
+    set_real(rope, "attention.compress_rope_freq_base", rope->base);
+    set_real(
+        rope, "rope.freq_base",
+        settings_real(rope->config, nested ? "rope_parameters.main.rope_theta" : "rope_theta", 0));
+}
+
 bool rope_export(Export *export, const Architecture *architecture, GError **error)
 {
     const json_t *description = architecture_part(architecture, "rope");
@@ -505,6 +533,9 @@ bool rope_export(Export *export, const Architecture *architecture, GError **erro
         settings_refuse(config, "rope_parameters",
                         "llama.cpp gives all layers of a %s model the same; check the value",
                         architecture->name);
+    rope.compressed = json_is_true(json_object_get(description, "compressed"));
+    if (rope.compressed && settings_get_typed(config, COMPRESSED_PARAMETERS, JSON_OBJECT))
+        rope.parameters = COMPRESSED_PARAMETERS;
     bool old_style = json_object_size(settings_get_typed(config, "rope_scaling", JSON_OBJECT)) > 0;
     rope.scaling = old_style ? "rope_scaling" : rope.parameters;
     rope.base = settings_real(config, moved_key(&rope, "rope_theta").text, 0);
@@ -514,6 +545,8 @@ bool rope_export(Export *export, const Architecture *architecture, GError **erro
 
     set_count(&rope, "rope.dimension_count", rope.dimensions);
     set_real(&rope, "rope.freq_base", rope.base);
+    if (rope.compressed)
+        set_compressed_base(&rope);
     if (sliding_base)
         set_sliding_base(&rope, sliding_base);
     if (sliding_base && json_is_true(json_object_get(description, "partial")))

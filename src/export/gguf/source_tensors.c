@@ -1,6 +1,7 @@
 #include "export/gguf/source_tensors.h"
 
 #include "base/json.h"
+#include "export/gguf/integer_tensors.h"
 #include "export/gguf/tensor_table.h"
 #include "model/experts.h"
 #include "model/transforms.h"
@@ -41,6 +42,7 @@ typedef struct {
     /* How a fused stack lies: as [experts, inputs, outputs]; with its halves' outputs in turn. */
     bool transposed, alternating;
     bool either_way; /* a stack that has the wanted shape is not transposed after all */
+    bool integers;   /* and not weights */
 } WantedTensor;
 
 static bool refuse_missing(const SourceTensors *sources, const char *name, GError **error)
@@ -58,7 +60,10 @@ static bool take(const WantedTensor *wanted, const Tensor *tensor, const Shape *
 {
     const char *path = wanted->sources->export->model->path;
     const View *view = tensor->view;
-    if (view->type->kind != TYPE_KIND_FLOAT)
+    if (wanted->integers && !(type_is_index(view->type) && view->input))
+        return status_fail(error, "%s: %s is %s, and must be I32 or I64; download the model again",
+                           path, tensor->name, view->type->name);
+    if (!wanted->integers && view->type->kind != TYPE_KIND_FLOAT)
         return status_fail(error,
                            "%s: %s holds %s codes, not weights; convert the model that it was "
                            "quantized from",
@@ -158,7 +163,8 @@ bool source_tensors_find(const SourceTensors *sources, const json_t *rule, uint3
                            shape,
                            json_is_true(json_object_get(rule, "fused_transposed")),
                            json_is_true(json_object_get(rule, "fused_alternating")),
-                           json_is_true(json_object_get(rule, "fused_either_way"))};
+                           json_is_true(json_object_get(rule, "fused_either_way")),
+                           integer_tensors_match(rule)};
     const json_t *spellings = json_object_get(rule, "spellings");
     g_autoptr(GString) tried = g_string_new(NULL);
     for (size_t i = 0; i < MAX(json_array_size(spellings), 1); i++) {

@@ -112,7 +112,7 @@ void tensor_table_finish(Export *export, const Type *fixed_type)
             tensor->fixed_reason = placed[i].role->fixed_reason;
         if (!tensor->fixed_reason && is_convolution(tensor))
             tensor->fixed_reason = "convolution";
-        if (tensor->fixed_reason)
+        if (tensor->fixed_reason && !tensor->fixed_type)
             tensor->fixed_type = fixed_type ? fixed_type : tensor->view->type;
     }
 }

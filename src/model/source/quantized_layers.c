@@ -157,6 +157,30 @@ static View *view_new_dequantized(const StoredLayer *layer)
     return &self->view;
 }
 
+/* A table that is stored in shards, X.shard_0.weight and on, may have one FP8 scale for them all.
+ * Each shard gets that as its own, and is then a layer like any other. */
+static void share_scales_among_shards(PartTable *table)
+{
+    static const char tail[] = ".weight_scale";
+    for (guint i = 0, count = table->parts->len; i < count; i++) {
+        const StoredPart *scale = table->parts->pdata[i];
+        StoredTensor copy = scale->tensor;
+        if (!g_str_has_suffix(copy.name, tail) || shape_elements(&copy.shape) != 1)
+            continue;
+        g_autofree char *module = g_strndup(copy.name, strlen(copy.name) - strlen(tail));
+        for (unsigned number = 0;; number++) {
+            g_autofree char *shard = g_strdup_printf("%s.shard_%u", module, number);
+            if (!part_table_find(table, shard, ".weight", PART_APPENDS) ||
+                part_table_find(table, shard, tail, PART_APPENDS))
+                break;
+            g_autofree char *name = g_strconcat(shard, tail, NULL);
+            copy.name = name;
+            part_table_add(table, scale->input, &copy);
+            g_hash_table_remove(table->by_name, scale->tensor.name);
+        }
+    }
+}
+
 static bool recognise_layers(Model *model, PartTable *table, GError **error)
 {
     /* Layers that describe themselves go first: config.json may be left over from another tool. */
@@ -254,6 +278,7 @@ bool quantized_layers_add_all(Model *model, PartTable *table, GError **error)
     }
     /* Diffusion models, whose config.json names a class, are often simply cast to FP8. */
     bool fp8_needs_scales = model->config && !json_object_get(model->config, "_class_name");
+    share_scales_among_shards(table);
     if (!prequantized_complete_config(model, table, error) ||
         !fp8_blocks_add(model, table, error) || !recognise_layers(model, table, error) ||
         !check_config(model, table, error) ||

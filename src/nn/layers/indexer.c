@@ -106,9 +106,16 @@ void indexer_select_pools(Graph *graph, Node *x, AttentionOptions *attention)
     size_t head_dim = hparam_count(graph, "attention.indexer.key_length", 0, 1, MAX_HEAD_DIM);
     size_t top_k = hparam_count(graph, "attention.indexer.top_k", 0, pool, MAX_TOP_K);
 
-    Node *q = op_router_linear(graph, "indexer.q_proj", x, n_head * head_dim);
+    Node *q, *k;
+    if (graph_find(graph, "indexer.qk_proj.weight")) {
+        Node *both = op_router_linear(graph, "indexer.qk_proj", x, (n_head + 1) * head_dim);
+        q = op_slice(graph, both, 1, 0, n_head * head_dim);
+        k = op_slice(graph, both, 1, n_head * head_dim, head_dim);
+    } else {
+        q = op_router_linear(graph, "indexer.q_proj", x, n_head * head_dim);
+        k = op_router_linear(graph, "indexer.k_proj", x, head_dim);
+    }
     q = op_rope(graph, head_norm(graph, "indexer.q_norm", q, head_dim), n_head, ROPE_FULL);
-    Node *k = op_router_linear(graph, "indexer.k_proj", x, head_dim);
     k = norm(graph, "indexer.k_norm", op_pool(graph, k, NULL, NULL, (PoolOptions){.pool = pool}));
     k = op_rope_as(graph, k, 1, ROPE_FULL, (RopeUse){.pool = pool});
     attention->pool = pool;
