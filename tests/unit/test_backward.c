@@ -54,6 +54,11 @@ static const NetworkCase cases[] = {
     {"qwen35", HYBRID, "output.weight", 50, 0},
     {"qwen35moe", HYBRID EXPERTS "expert_used_count=3 expert_shared_feed_forward_length=35",
      ".ffn_gate_inp_shexp.weight .ffn_gate_up_exps.weight", 50, 0},
+    {"qwen3next", HYBRID EXPERTS "expert_used_count=3", "blk.0.ssm_in.weight blk.0.ssm_ba.weight",
+     50, 0},
+    {"granitehybrid", HYBRID "attention.head_count_kv=0 ssm.inner_size=76", ".ssm_conv1d.bias", 50,
+     0},
+    {"lfm2", "attention.head_count_kv=0 shortconv.l_cache=3", "", 50, 0},
     {"gemma4", GEMMA4 "embedding_length_per_layer_input=9",
      ".attn_q_norm.weight blk.0.attn_v.weight .layer_output_scale.weight", 50, 0},
     {"gemma4", GEMMA4 EXPERTS "expert_used_count=3", "output.weight .ffn_down_exps.scale", 50, 0},
@@ -104,7 +109,7 @@ static void supply_tensor(RandomTensors *all, const char *message)
     /* The rates of decay are negative. A long query over residuals would bend the loss sharply. */
     bool is_small = g_str_has_suffix(own, "ssm_a") || g_str_has_suffix(own, "_res_score.weight");
     for (size_t i = 0; is_small && i < shape.dims[0]; i++)
-        tensor->values[i] *= -0.2F;
+        tensor->values[i] = -0.2F * fabsf(tensor->values[i]);
 }
 
 static Trial *trial_new(const NetworkCase *given)

@@ -100,6 +100,13 @@ def test_byte_level(name, tmp_path):
     assert token_ids(gguf, text) == tokenizer.encode(text).ids
 
 
+@pytest.mark.parametrize("pattern", SPLITTERS["respelled"], ids=lambda pattern: pattern[:12])
+def test_another_spelling_of_an_expression_splits_alike(pattern, tmp_path):
+    tokenizer = train_byte_level({"steps": [f"Split {pattern}", "ByteLevel"]})
+    gguf = gguf_with(tmp_path, {"tokenizer.json": tokenizer.to_str().encode()})
+    assert token_ids(gguf, TEXT) == tokenizer.encode(TEXT).ids
+
+
 def test_llama_cpp_knows_every_name_that_the_flag_takes(tmp_path):
     tokenizer = train_byte_level(SPLITTERS["recognised"]["gpt-2"])
     files = {"tokenizer.json": tokenizer.to_str().encode()}

@@ -77,7 +77,8 @@ static json_t *describe_split(const char *pattern)
     g_autoptr(GString) escaped = g_string_new(pattern);
     g_string_replace(escaped, "\r", "\\r", 0);
     g_string_replace(escaped, "\n", "\\n", 0);
-    return json_sprintf("Split %s", escaped->str);
+    const char *usual = member_text(json_object_get(load_data(), "respelled"), escaped->str);
+    return json_sprintf("Split %s", usual ? usual : escaped->str);
 }
 
 /* A step as data/pre_tokenizers.json writes it; NULL for a step that none of llama.cpp's splitters

@@ -55,19 +55,26 @@ DENSE_GRANITE = GRANITE | dict(
 ONLY_ATTENTION = dict(layer_types=["attention"] * 2, position_embedding_type="rope")
 OLDER_LAYER_TYPES = with_config(layer_types=GRANITE["layer_types"])
 
-QWEN3_NEXT = dict(
+DELTA_NET = dict(
     layer_types=["linear_attention", "full_attention"],
     head_dim=32,
     linear_key_head_dim=16,
     linear_value_head_dim=16,
     linear_num_key_heads=2,
     linear_num_value_heads=4,
+)
+QWEN3_NEXT = DELTA_NET | dict(
     num_experts=4,
     num_experts_per_tok=2,
     moe_intermediate_size=32,
     shared_expert_intermediate_size=64,
 )
 QWEN_NORMS = ("*layernorm.weight", "*_norm.weight", "model.norm.weight")
+QWEN_HEAD = with_head(
+    {"model.layers.1.": "mtp.layers.0."},
+    "mtp.fc",
+    ("mtp.norm", "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden"),
+)
 
 NEMOTRON_SIZES = {key: size for key, size in DECODER.items() if key != "num_hidden_layers"}
 NEMOTRON = dict(
@@ -135,15 +142,21 @@ FAMILIES = {
         DENSE_GRANITE | ONLY_ATTENTION | dict(position_embedding_type="nope"),
         whole=False,
     ),
+    "qwen35-fused": Family(
+        "qwen3_5_text",
+        DELTA_NET | dict(mtp_num_hidden_layers=1),
+        shifted_norms=QWEN_NORMS,
+        publish=QWEN_HEAD,
+        converter_differs=dict.fromkeys(
+            ("blk.0.attn_qkv*", "blk.0.attn_gate.*", "blk.0.ssm_alpha.*", "blk.0.ssm_beta*"),
+            "the newer converter fuses these, and b9222 does not load that",
+        ),
+    ),
     "qwen3next": Family(
         "qwen3_next",
         QWEN3_NEXT | dict(rope_scaling=YARN),
         shifted_norms=QWEN_NORMS,
-        publish=with_head(
-            {"model.layers.1.": "mtp.layers.0."},
-            "mtp.fc",
-            ("mtp.norm", "mtp.pre_fc_norm_embedding", "mtp.pre_fc_norm_hidden"),
-        ),
+        publish=QWEN_HEAD,
         warning="multi-token-head-left-out",
         converter_differs={"blk.2.*": LEFT_OUT},
     ),
