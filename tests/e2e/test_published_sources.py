@@ -111,7 +111,7 @@ def test_an_fp4_folder_keeps_its_codes_unless_the_plan_says_otherwise():
     assert types_by_role(MODEL, "--type=Q4_0")["ffn_up_exps.weight"] == "Q4_0"
     for flags in ("--type=Q4_0 --exclude=experts", "--bpw=8 --method=rtn"):
         assert types_by_role(MODEL, *flags.split())["ffn_up_exps.weight"] == "MXFP4"
-    quantplan("plan", MODEL, "--save", "plan.yaml")
+    quantplan("plan", MODEL, "-o", "plan.yaml")
     assert types_by_role("plan.yaml") == types
 
 
