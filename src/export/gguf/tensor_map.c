@@ -3,6 +3,8 @@
 #include "export/gguf/steps.h"
 
 #include "export/gguf/architecture.h"
+#include "export/gguf/integer_tensors.h"
+#include "export/gguf/joined_sources.h"
 #include "export/gguf/rearrange.h"
 #include "export/gguf/source_tensors.h"
 #include "export/gguf/tensor_table.h"
@@ -32,6 +34,23 @@ static const char *without_prefix(const Architecture *architecture, const char *
     return name;
 }
 
+/* Where checkpoints spell names in several ways, this gives the one that the rules use. */
+static const char *with_parts_renamed(const TensorMapping *mapping, const char *name)
+{
+    const char *part;
+    json_t *replacement;
+    json_object_foreach (architecture_part(mapping->architecture, "renamed_parts"), part,
+                         replacement) {
+        const char *found = strstr(name, part);
+        if (found)
+            name =
+                export_keep(mapping->export,
+                            g_strdup_printf("%.*s%s%s", (int)(found - name), name,
+                                            json_string_value(replacement), found + strlen(part)));
+    }
+    return name;
+}
+
 static bool index_tensors(TensorMapping *mapping, GError **error)
 {
     const Model *model = mapping->export->model;
@@ -42,7 +61,7 @@ static bool index_tensors(TensorMapping *mapping, GError **error)
         if (alias && g_str_has_prefix(name, alias))
             name = export_keep(mapping->export, g_strconcat("layers.", name + strlen(alias), NULL));
         char *renamed = architecture_mtp_name(mapping->architecture, name);
-        name = renamed ? export_keep(mapping->export, renamed) : name;
+        name = with_parts_renamed(mapping, renamed ? export_keep(mapping->export, renamed) : name);
         const Tensor *duplicate = g_hash_table_lookup(mapping->sources.by_name, name);
         if (duplicate)
             return status_fail(error, "%s: %s and %s are two names for one tensor; keep only one",
@@ -189,6 +208,10 @@ static bool multiply_by_row(const TensorMapping *mapping, const json_t *rule, ui
 static bool find_source(const TensorMapping *mapping, const json_t *rule, uint32_t block,
                         const Shape *shape, ExportTensor *tensor, GError **error)
 {
+    if (member_text(rule, "shards"))
+        return joined_sources_find_shards(&mapping->sources, rule, block, shape, tensor, error);
+    if (member_text(rule, "beside"))
+        return joined_sources_find_pair(&mapping->sources, rule, block, shape, tensor, error);
     Shape stored = *shape;
     if (json_is_true(json_object_get(rule, "may_be_padded"))) {
         g_autofree char *name = name_in_block(member_text(rule, "source"), block);
@@ -229,6 +252,12 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
 
     for (uint32_t block = first; block - first < count; block++) {
         ExportTensor tensor = {.name = export_keep(export, name_in_block(target, block))};
+        if (integer_tensors_match(rule)) {
+            if (!integer_tensors_add(&mapping->sources, config, rule, tensor.name, block, &shape,
+                                     error))
+                return false;
+            continue;
+        }
         const json_t *filler = json_object_get(rule, "filled_with");
         if (filler ? !fill_vector(mapping, filler, &shape, &tensor, error)
                    : !find_source(mapping, rule, block, &shape, &tensor, error))
@@ -266,7 +295,9 @@ static bool apply_rule(TensorMapping *mapping, const char *target, const json_t 
                        GError **error)
 {
     const Architecture *architecture = mapping->architecture;
-    bool in_blocks = strstr(target, BLOCK_MARK) != NULL;
+    /* One block may hold the source of a tensor that is the whole model's. */
+    const char *source = member_text(rule, "source");
+    bool in_blocks = strstr(target, BLOCK_MARK) || (source && strstr(source, BLOCK_MARK));
     uint32_t count = in_blocks ? blocks_of_rule(architecture, rule) : 1;
     if (!in_blocks || !architecture->blocks)
         return apply_rule_to(mapping, target, rule, 0, count, error);
@@ -464,7 +495,8 @@ static char *find_missing_of_rule(const TensorMapping *mapping, const json_t *ru
 {
     const Architecture *architecture = mapping->architecture;
     const char *source = member_text(rule, "source");
-    if (!source || json_object_get(rule, "spellings") || !g_str_has_suffix(source, ".weight"))
+    if (!source || json_object_get(rule, "spellings") || json_object_get(rule, "shards") ||
+        !g_str_has_suffix(source, ".weight"))
         return NULL;
     uint32_t count = strstr(source, BLOCK_MARK) ? blocks_of_rule(architecture, rule) : 1;
     for (uint32_t block = 0; block < count; block++) {
