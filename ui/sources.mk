@@ -56,6 +56,7 @@ quantplan_SOURCES += \
 	ui/tui/widgets/dialogs.c ui/tui/widgets/dialogs.h \
 	ui/tui/widgets/field.c ui/tui/widgets/field.h \
 	ui/tui/widgets/list.c ui/tui/widgets/list.h \
+	ui/tui/widgets/loss_text.c ui/tui/widgets/loss_text.h \
 	ui/tui/widgets/number_text.c ui/tui/widgets/number_text.h \
 	ui/tui/widgets/page.c ui/tui/widgets/page.h \
 	ui/tui/widgets/plot.c ui/tui/widgets/plot.h \

@@ -156,11 +156,6 @@ static bool mix_falls_back(const Layout *layout)
     return false;
 }
 
-static const char *prediction_key(const Layout *layout)
-{
-    return layout->costs->pooled ? "predicted_cosine_distance" : "predicted_kld";
-}
-
 /* The costs are those of one way of rounding, whatever the plan's method. */
 static void report_prediction(const Layout *layout)
 {
@@ -231,15 +226,18 @@ static void report_json_budget(json_t *report, const Layout *layout)
     if (layout->costs)
         json_object_set_new(report, "costs",
                             json_string(predicts(layout) ? "sensitivity" : "error"));
+    if (predicts(layout) && layout->costs->pooled)
+        json_object_set_new(report, "predicted_cosine",
+                            console_json_number(1 - budget_cost(layout, layout->costs)));
     if (predicts(layout))
-        json_object_set_new(report, prediction_key(layout),
+        json_object_set_new(report, "predicted_kld",
                             console_json_number(budget_cost(layout, layout->costs)));
 }
 
 static void report_json_prediction(json_t *tensor, const Layout *layout, size_t index)
 {
     if (predicts(layout))
-        json_object_set_new(tensor, prediction_key(layout),
+        json_object_set_new(tensor, "predicted_kld",
                             console_json_number(budget_tensor_cost(layout, layout->costs, index)));
 }
 

@@ -2,6 +2,7 @@
 #include "session/budget_slider.h"
 #include "tui/actions/actions.h"
 #include "tui/widgets/dialogs.h"
+#include "tui/widgets/loss_text.h"
 
 #include <inttypes.h>
 
@@ -49,7 +50,8 @@ static char *check_text(App *app, const char *text, void *data G_GNUC_UNUSED, GE
     g_string_printf(note, "That gives %s at %.2f bpw", text_bytes(layout->bytes).text,
                     layout_bits_per_weight(layout));
     if (kld > 0 && !layout_is_provisional(layout))
-        g_string_append_printf(note, ", with a predicted KLD of %s", prediction_text(kld).text);
+        g_string_append_printf(note, ", with a predicted %s of %s", loss_label(workspace),
+                               prediction_text(kld).text);
     if (!layout->fit.memory)
         return g_string_free(g_string_append(note, ". It can be " BUDGET_FORMS "."), FALSE);
 

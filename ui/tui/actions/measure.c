@@ -2,13 +2,20 @@
  * budget chooses types. Costs are sensitivities or, where those cannot be had, weight errors. */
 #include "session/budget_slider.h"
 #include "tui/actions/actions.h"
+#include "tui/widgets/loss_text.h"
 
 static void say_kld(App *app, const KldMeasurement *result, const GPtrArray *warnings)
 {
     const KldResult *found = &result->divergence;
     if (warnings && warnings->len > 0) {
-        app_say(app, STYLE_WARNING, "KLD %s, but %s", kld_text(found->kld).text,
+        app_say(app, STYLE_WARNING, "%s, but %s", loss_measured_text(found).text,
                 warning_at(warnings, warnings->len - 1)->text);
+        return;
+    }
+    if (found->pooled) {
+        app_say(app, STYLE_PLAIN, "Embeddings are at a %s ± %s to the original's; the lowest is %s",
+                loss_measured_text(found).text, loss_error_text(found).text,
+                cosine_text_like(found->cosine_min, found->cosine).text);
         return;
     }
     app_say(app, STYLE_PLAIN, "KLD %s ± %s; same top token %.1f%%; perplexity %.5g → %.5g",
@@ -34,7 +41,7 @@ void actions_measure_kld(App *app)
         actions_need_costs(app);
     else if (calibration_check_kind(workspace->layout->catalog->model, &error) &&
              kld_task_start(task, workspace->layout, workspace->now->error, &error))
-        app_say(app, STYLE_PLAIN, "Measuring this plan's KL divergence; K cancels");
+        app_say(app, STYLE_PLAIN, "Measuring this plan's %s; K cancels", loss_name(workspace));
     else
         app_fail(app, error);
 }
@@ -52,7 +59,7 @@ void actions_follow_kld(App *app)
         workspace_update_prediction(app->workspace);
         say_kld(app, kld_task_latest(task), task->background.warnings);
     } else if (status_is(task->background.error, STATUS_CANCELLED)) {
-        app_say(app, STYLE_WARNING, "Stopped measuring the KL divergence");
+        app_say(app, STYLE_WARNING, "Stopped measuring the %s", loss_name(app->workspace));
     } else {
         app_fail(app, task->background.error);
     }

@@ -53,6 +53,11 @@ static void draw_measured_heading(Pen *pen)
     draw_heading(pen, "≈KLD");
 }
 
+static void draw_cosine_heading(Pen *pen)
+{
+    draw_heading(pen, "≈1-cos");
+}
+
 static void draw_prior_heading(Pen *pen)
 {
     draw_heading(pen, "≈Loss");
@@ -154,7 +159,10 @@ void actions_upgrades(App *app)
                    .draw_row = draw_row,
                    .chosen = choose,
                    .closure = {menu, upgrade_menu_free}};
-    if (costs->kind == COSTS_MEASURED) {
+    if (costs->pooled) {
+        dialog.title = "The best changes, by predicted cosine distance";
+        dialog.draw_heading = draw_cosine_heading;
+    } else if (costs->kind == COSTS_MEASURED) {
         dialog.title = "The best changes, by predicted KL divergence";
         dialog.draw_heading = draw_measured_heading;
     }

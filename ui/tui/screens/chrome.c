@@ -1,6 +1,7 @@
 /* Each line is a list of pieces: text, style, rank and what a click does. A piece of rank 0 is
  * always shown, and the others give way from the highest rank down as the terminal narrows. */
 #include "tui/screens/chrome.h"
+#include "tui/widgets/loss_text.h"
 
 #include "session/budget_slider.h"
 
@@ -66,11 +67,11 @@ static Piece kld_piece(const Workspace *workspace)
     const KldMeasurement *latest = kld_task_latest(workspace->kld_task);
     Piece piece = {.style = STYLE_STRONG, .click = {ACTION_MEASURE_KLD, 0}};
     if (own) {
-        piece.text = text_short("  KLD %s", kld_text(own->divergence.kld).text);
+        piece.text = text_short("  %s", loss_measured_text(&own->divergence).text);
     } else if (workspace->sensitivity) {
-        piece.text = text_short("  KLD %s", prediction_text(workspace->kld).text);
+        piece.text = text_short("  %s", loss_predicted_text(workspace, workspace->kld).text);
     } else if (latest) {
-        piece.text = text_short("  KLD %s stale", kld_text(latest->divergence.kld).text);
+        piece.text = text_short("  %s stale", loss_measured_text(&latest->divergence).text);
         piece.style = STYLE_DIM;
     }
     return piece;
@@ -147,7 +148,7 @@ static void draw_difference(const Workspace *workspace, Pen *pen, const char *la
         {text_short(" %s", error_change_text(before->error, now->error).text), error_style, 1, {0}},
     };
     if (kld > 0) {
-        pieces[3] = (Piece){{" ≈KLD"}, STYLE_DIM, 1, {0}};
+        pieces[3] = (Piece){text_short(" ≈%s", loss_label(workspace)), STYLE_DIM, 1, {0}};
         pieces[4] = (Piece){0};
         pieces[5].text = text_short(" %s", prediction_change_text(kld, workspace->kld).text);
         pieces[5].style = change_style(kld, workspace->kld);
@@ -279,8 +280,9 @@ static void draw_budget(Workspace *workspace, Pen pen)
         {{"  [ ]"}, STYLE_KEY, 1, {0}},
         {{" slide"}, STYLE_DIM, 1, {0}},
         {text_short("  %s", workspace->sensitivity ? "c" : "S"), STYLE_KEY, 2, other},
-        {text_short(" %s", workspace->sensitivity ? "best changes" : "predict KLD"), STYLE_DIM, 2,
-         other},
+        {workspace->sensitivity ? text_short(" best changes")
+                                : text_short(" predict %s", loss_label(workspace)),
+         STYLE_DIM, 2, other},
     };
     pen.x++;
     pen_pieces(&pen, pieces, G_N_ELEMENTS(pieces));

@@ -1,4 +1,5 @@
 #include "tui/screens/detail.h"
+#include "tui/widgets/loss_text.h"
 
 #include <math.h>
 
@@ -241,8 +242,9 @@ static ShortText prediction_of(const Workspace *workspace, const Detail *detail)
     if (!(kld > 0 && workspace->kld > 0))
         return (ShortText){""};
     double share = 100 * kld / workspace->kld;
-    return text_short("KLD %s, %s%.*f%% of the plan's", prediction_text(kld).text,
-                      share < 0.1 ? "<" : "", share < 9.95, fmax(share, 0.1));
+    return text_short("%s %s, %s%.*f%% of the plan's", loss_label(workspace),
+                      prediction_text(kld).text, share < 0.1 ? "<" : "", share < 9.95,
+                      fmax(share, 0.1));
 }
 
 static void draw_at_foot(App *app, const Detail *detail, Rect pane)
@@ -255,8 +257,10 @@ static void draw_at_foot(App *app, const Detail *detail, Rect pane)
     pane = rect_padded(pane);
     Pen pen = pen_at(rect_take_bottom(&pane, 1), 0);
     if (shows_other_types(detail)) {
+        const Costs *costs = app->workspace->sensitivity;
+        const char *label = costs ? "KLD in" : "types";
         pen_left(&pen, STYLE_DIM, LABEL_WIDTH - 1,
-                 app->workspace->sensitivity ? "KLD in" : "types");
+                 costs && costs->pooled ? loss_label(app->workspace) : label);
         draw_types_line(app, detail->subject, pen);
     } else if (detail->selection.count > 1) {
         pen_left(&pen, STYLE_DIM, LABEL_WIDTH - 1, "worst");
@@ -315,8 +319,9 @@ static void draw_at_side(App *app, const Detail *detail, Rect pane)
 
     pen = pen_at(rect_take_top(&pane, 1), 0);
     if (shows_other_types(detail)) {
-        pen_format(&pen, STYLE_STRONG, "In other types%s",
-                   workspace->sensitivity ? ", with error and predicted KLD" : "");
+        pen_text(&pen, STYLE_STRONG, "In other types");
+        if (workspace->sensitivity)
+            pen_format(&pen, STYLE_STRONG, ", with error and predicted %s", loss_label(workspace));
         draw_types_table(app, detail, pane);
     } else if (detail->selection.count > 1) {
         pen_text(&pen, STYLE_STRONG, "Worst error");

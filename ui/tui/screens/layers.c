@@ -4,6 +4,7 @@
 #include "tui/screens/layer_tree.h"
 #include "tui/widgets/dialogs.h"
 #include "tui/widgets/list.h"
+#include "tui/widgets/loss_text.h"
 
 #include <math.h>
 #include <string.h>
@@ -113,8 +114,9 @@ static void draw_headings(const LayerTree *tree, const TableScale *scale, Pen pe
         if (scale->error)
             draw_heading(tree, &pen, BY_ERROR, tree->workspace->weighted ? "Wtd." : "Error",
                          ERROR_WIDTH, true);
-        draw_heading(tree, &pen, BY_KLD, scale->bar < 6 ? "Pred. KLD" : "Predicted KLD",
-                     KLD_WIDTH + 1 + scale->bar, false);
+        ShortText heading = text_short("%s %s", scale->bar < 6 ? "Pred." : "Predicted",
+                                       loss_label(tree->workspace));
+        draw_heading(tree, &pen, BY_KLD, heading.text, KLD_WIDTH + 1 + scale->bar, false);
     } else if (tree->workspace->weighted) {
         draw_heading(tree, &pen, BY_ERROR, "Weighted", ERROR_WIDTH + 1 + scale->bar, false);
     } else {
@@ -217,7 +219,13 @@ typedef struct {
 } LayersScreen;
 
 static const char *const order_names[ORDER_COUNT] = {
-    "the model's order", "name", "shape", "type", "size", "error", "reason", "predicted KLD"};
+    "the model's order", "name", "shape", "type", "size", "error", "reason", NULL};
+
+static ShortText order_name(const Workspace *workspace, int order)
+{
+    return order == BY_KLD ? text_short("predicted %s", loss_label(workspace))
+                           : text_short("%s", order_names[order]);
+}
 
 static const TreeRow *current_row(const LayersScreen *layers)
 {
@@ -346,14 +354,14 @@ static void sort_by(App *app, int order, void *state)
         layers->tree.order == (SortOrder)order && !layers->tree.inverted && order != BY_MODEL;
     layers->tree.order = order;
     rebuild_from_top(layers);
-    app_say(app, STYLE_PLAIN, "Sorted by %s", order_names[order]);
+    app_say(app, STYLE_PLAIN, "Sorted by %s", order_name(app->workspace, order).text);
 }
 
-static void draw_order(App *app G_GNUC_UNUSED, Pen *pen, int order, void *state)
+static void draw_order(App *app, Pen *pen, int order, void *state)
 {
     pen_left(pen, STYLE_ACCENT, 1,
              ((LayersScreen *)state)->tree.order == (SortOrder)order ? "◆" : "");
-    pen_text(pen, STYLE_PLAIN, order_names[order]);
+    pen_text(pen, STYLE_PLAIN, order_name(app->workspace, order).text);
 }
 
 static void regroup(App *app, LayersScreen *layers)

@@ -5,6 +5,7 @@
 #include "tui/screens/detail.h"
 #include "tui/screens/map_heat.h"
 #include "tui/widgets/list.h"
+#include "tui/widgets/loss_text.h"
 
 #include <stdlib.h>
 
@@ -284,9 +285,10 @@ static void draw_cells(App *app, const MapScreen *map, const MapGeometry *geomet
     }
 }
 
-static void draw_legend(const MapScreen *map, const Heat *heat, Pen pen)
+static void draw_legend(const Workspace *workspace, const MapScreen *map, const Heat *heat, Pen pen)
 {
-    static const char *const names[HEAT_VIEW_COUNT] = {"Error", "Type", "Size", "Predicted KLD"};
+    ShortText predicted = text_short("Predicted %s", loss_label(workspace));
+    const char *const names[HEAT_VIEW_COUNT] = {"Error", "Type", "Size", predicted.text};
     pen_pieces(&pen,
                &(Piece){text_short("%-5s ", names[map->view]), STYLE_STRONG, 0, {ACTION_VIEW, 0}},
                1);
@@ -319,7 +321,7 @@ static void draw(App *app, void *state, Rect area)
     list_draw_scroll_bar(geometry.cells, map->top,
                          geometry.rows < map->grid.row_count ? map->grid.row_count : 0);
     legend.y = geometry.cells.y + geometry.rows * geometry.cell_height;
-    draw_legend(map, &heat, pen_at(legend, 1));
+    draw_legend(app->workspace, map, &heat, pen_at(legend, 1));
     if (selection.count > 0)
         detail_draw(app, selection, pane);
     else

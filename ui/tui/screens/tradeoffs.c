@@ -3,6 +3,7 @@
 #include "session/budget_slider.h"
 #include "tui/app.h"
 #include "tui/widgets/list.h"
+#include "tui/widgets/loss_text.h"
 #include "tui/widgets/plot.h"
 
 #include <inttypes.h>
@@ -76,8 +77,9 @@ static void update(App *app, TradeoffsScreen *self)
     self->list.cursor = MAX(MIN(self->list.cursor, self->list.count - 1), 0);
 }
 
-static void draw_headings(Pen pen, bool wide, bool predicted)
+static void draw_headings(const Workspace *workspace, Pen pen, bool wide)
 {
+    bool predicted = workspace->sensitivity != NULL;
     pen.x += 3;
     pen_left(&pen, STYLE_STRONG, NAME_WIDTH, "Choice");
     pen_right(&pen, STYLE_STRONG, BYTES_WIDTH, "Size");
@@ -85,7 +87,7 @@ static void draw_headings(Pen pen, bool wide, bool predicted)
     if (wide || !predicted)
         pen_right(&pen, STYLE_STRONG, ERROR_WIDTH, "Error");
     if (predicted)
-        pen_right(&pen, STYLE_STRONG, KLD_WIDTH, "≈KLD");
+        pen_right(&pen, STYLE_STRONG, KLD_WIDTH, text_short("≈%s", loss_label(workspace)).text);
     if (!wide)
         return;
     if (!predicted)
@@ -134,7 +136,7 @@ static void draw_row(Pen pen, const char *mark, Style style, const Snapshot *row
 static void draw_table(const Workspace *workspace, TradeoffsScreen *self, Rect area, bool wide)
 {
     const Alternatives *alternatives = &self->alternatives;
-    draw_headings(pen_at(rect_take_top(&area, 1), 0), wide, workspace->sensitivity);
+    draw_headings(workspace, pen_at(rect_take_top(&area, 1), 0), wide);
     if (workspace->pinned) {
         Rect foot = rect_take_bottom(&area, 2);
         draw_rule(foot, "Pinned");
@@ -188,8 +190,11 @@ static void add_measured_klds(GArray *points, const Workspace *workspace, Rect *
         const Snapshot *plan = result->snapshot;
         const char *mark = result == current ? "◆" : letter;
         Piece pieces[] = {
-            {text_short("%s KLD %s", mark, kld_text(result->divergence.kld).text), style, 0, {0}},
-            {text_short(" ± %s", kld_error_text(&result->divergence).text), STYLE_DIM, 3, {0}},
+            {text_short("%s %s", mark, loss_measured_text(&result->divergence).text),
+             style,
+             0,
+             {0}},
+            {text_short(" ± %s", loss_error_text(&result->divergence).text), STYLE_DIM, 3, {0}},
             {text_short("  %s%s", plan->name.text, plan->method.text), STYLE_PLAIN, 1, {0}},
             {text_short("  %s", text_bytes(plan->bytes).text), STYLE_PLAIN, 2, {0}},
         };
@@ -203,7 +208,7 @@ static void draw_legend(const Workspace *workspace, bool mixes, Pen pen)
     int title_rank = workspace->sensitivity ? 0 : 2;
     Piece title = {{"Error"}, STYLE_STRONG, title_rank, {0}};
     if (workspace->sensitivity)
-        title.text = text_short("Predicted KLD");
+        title.text = text_short("Predicted %s", loss_label(workspace));
     Piece legend[] = {
         title,
         {{" against size"}, STYLE_STRONG, 2 + mixes, {0}},
@@ -297,8 +302,9 @@ static void describe(App *app, TradeoffsScreen *self)
     ShortText size = size_change_text(workspace->now->bytes, choice->bytes);
     if (workspace->sensitivity) {
         ShortText kld = prediction_change_text(workspace->kld, choice->kld);
-        ShortText change = is_current ? text_short("now, KLD %s", prediction_text(choice->kld).text)
-                                      : text_short("%s, ≈KLD %s", size.text, kld.text);
+        ShortText change =
+            is_current ? text_short("now, %s", loss_predicted_text(workspace, choice->kld).text)
+                       : text_short("%s, ≈%s %s", size.text, loss_label(workspace), kld.text);
         app_hint(app, "%s: %s%s", name, change.text,
                  alternatives_is_mix(choice) ? "; [ and ] reach the sizes between"
                                              : compare_with_best_mix(workspace, self, choice).text);
