@@ -61,6 +61,7 @@ nobase_dist_doc_DATA = \
 	docs/guide/install.md \
 	docs/guide/lora.md \
 	docs/guide/methods.md \
+	docs/guide/new-family.md \
 	docs/guide/planner.md \
 	docs/guide/planner.png \
 	docs/guide/publishing.md \

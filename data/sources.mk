@@ -7,6 +7,7 @@ embedded_data += \
 	data/comfyui_gguf.json \
 	data/compressed_tensors.json \
 	data/decoder.json \
+	data/description_schema.json \
 	data/engines.json \
 	data/experts.json \
 	data/fused_experts.json \

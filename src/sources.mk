@@ -102,6 +102,7 @@ libengine_a_SOURCES += \
 	src/export/gguf/joined_sources.c src/export/gguf/joined_sources.h \
 	src/export/gguf/layer_types.c src/export/gguf/layer_types.h \
 	src/export/gguf/model_card.c src/export/gguf/model_card.h \
+	src/export/gguf/nearest_family.c src/export/gguf/nearest_family.h \
 	src/export/gguf/pooling.h \
 	src/export/gguf/projector/projector.c src/export/gguf/projector/projector.h \
 	src/export/gguf/projector/tower.c src/export/gguf/projector/tower.h \
@@ -220,6 +221,7 @@ libengine_a_SOURCES += \
 	src/model/architecture.c src/model/architecture.h \
 	src/model/companion.c src/model/companion.h \
 	src/model/concatenate.c src/model/concatenate.h \
+	src/model/description_schema.c src/model/description_schema.h \
 	src/model/dialects.c src/model/dialects.h \
 	src/model/experts.c src/model/experts.h \
 	src/model/fetch.c src/model/fetch.h \
@@ -256,6 +258,7 @@ libengine_a_SOURCES += \
 	src/model/tied_head.c src/model/tied_head.h \
 	src/model/transforms.c src/model/transforms.h \
 	src/model/transposed.c \
+	src/model/user_description.c src/model/user_description.h \
 	src/model/view.c src/model/view.h
 
 libengine_a_SOURCES += \

@@ -22,6 +22,12 @@ enum {
     LIMIT_MANIFEST_WORD_BYTES = 4096,
     LIMIT_MANIFEST_DEPTH = 32,
 
+    LIMIT_DESCRIPTION_BYTES = 256 << 10, /* of a user's description of an architecture */
+    LIMIT_DESCRIPTION_CHAIN = 8,         /* of the user's files that inherit in a row */
+    LIMIT_DESCRIPTION_ITEMS = 512,       /* in a list or an object */
+    LIMIT_DESCRIPTION_TEXT_BYTES = 2048,
+    LIMIT_DESCRIPTION_FORMULA_WORDS = 128, /* of a derived key, written out */
+
     LIMIT_CORPUS_BYTES = 128 << 20, /* that are read of a calibration text */
     LIMIT_HUB_FILES = 100000
 };

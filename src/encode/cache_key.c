@@ -1,11 +1,20 @@
 #include "encode/cache_key.h"
 
+#include "base/json_scan.h"
 #include "quant/codec.h"
 
 void cache_key_add_model(GChecksum *key, const Model *model)
 {
     cache_key_add_files(key, (const Input *const *)model->inputs->pdata, model->inputs->len);
     cache_key_add(key, model->merged_factors->data, model->merged_factors->len * sizeof(double));
+    cache_key_add_description(key, model);
+}
+
+void cache_key_add_description(GChecksum *key, const Model *model)
+{
+    g_autofree char *text = model->description ? json_file_text(model->description) : NULL;
+    if (text)
+        cache_key_add_text(key, text);
 }
 
 bool cache_key_add_export(GChecksum *key, const Export *export, GError **error)

@@ -4,8 +4,10 @@
 #include "base/cache.h"
 #include "encode/encoder.h"
 
-/* The model's files, and how strongly LoRAs were merged. */
+/* The model's files, how strongly LoRAs were merged, and its description. */
 void cache_key_add_model(GChecksum *key, const Model *model);
+/* The user's own description of the model, with all that it inherits; nothing if there is none. */
+void cache_key_add_description(GChecksum *key, const Model *model);
 
 /* All that decides what a GGUF-side export computes. It reads a row of each tensor. */
 bool cache_key_add_export(GChecksum *key, const Export *export, GError **error);

@@ -4,12 +4,9 @@
 
 #include <string.h>
 
-#define FOLDER "architectures/"
 #define SUFFIX ".json"
 
-/* Lays one description over another, and takes `own`. Objects merge member by member, and null
- * removes what is inherited. Block settings come after the inherited ones. */
-static void lay_over(json_t *merged, json_t *own)
+void description_lay_over(json_t *merged, json_t *own)
 {
     const char *part;
     json_t *value;
@@ -21,9 +18,13 @@ static void lay_over(json_t *merged, json_t *own)
         }
         if (g_str_equal(part, "block_settings") && json_array_extend(inherited, value) == 0)
             continue;
-        if (!json_is_object(inherited)) {
+        if (!json_is_object(value)) {
             json_object_set(merged, part, value);
             continue;
+        }
+        if (!json_is_object(inherited)) {
+            inherited = json_object();
+            json_object_set_new(merged, part, inherited);
         }
         const char *key;
         json_t *member;
@@ -34,58 +35,102 @@ static void lay_over(json_t *merged, json_t *own)
                 json_object_set(inherited, key, member);
         }
     }
-    json_decref(own);
 }
 
-json_t *architecture_load_description(const char *file)
+// NOLINTNEXTLINE(misc-no-recursion): no built-in description inherits from itself
+json_t *description_load(const char *file, bool inherits)
 {
-    json_t *own = embedded_json(file);
-    if (!member_text(own, "extends"))
-        return own;
-    json_t *merged = architecture_load_description(member_text(own, "extends"));
-    if (member_text(own, "with"))
-        lay_over(merged, embedded_json(member_text(own, "with")));
-    lay_over(merged, own);
+    g_autoptr(json_t) own = embedded_json(file);
+    if (!inherits || !member_text(own, "extends"))
+        return g_steal_pointer(&own);
+    json_t *merged = description_load(member_text(own, "extends"), true);
+    if (member_text(own, "with")) {
+        g_autoptr(json_t) with = embedded_json(member_text(own, "with"));
+        description_lay_over(merged, with);
+    }
+    description_lay_over(merged, own);
     return merged;
 }
 
-static void list_name(GString *known, const char *name)
+char *description_file(const char *model_type)
 {
-    if (known)
-        g_string_append_printf(known, "%s%s", known->len ? ", " : "", name);
+    return g_strconcat(DESCRIPTION_FOLDER, model_type, SUFFIX, NULL);
 }
 
-json_t *architecture_describe(const char *name, GString *known)
+bool description_is_built_in(const char *file)
+{
+    for (const EmbeddedFile *each = embedded_files; each->name; each++)
+        if (g_str_equal(each->name, file))
+            return true;
+    return false;
+}
+
+GStrv description_bases(void)
+{
+    static const char *const members[] = {"extends", "with"};
+    g_autoptr(GStrvBuilder) bases = g_strv_builder_new();
+    for (const EmbeddedFile *file = embedded_files; file->name; file++) {
+        if (!g_str_has_prefix(file->name, DESCRIPTION_FOLDER))
+            continue;
+        g_strv_builder_add(bases, file->name);
+        g_autoptr(json_t) own = embedded_json(file->name);
+        for (size_t i = 0; i < G_N_ELEMENTS(members); i++)
+            if (member_text(own, members[i]))
+                g_strv_builder_add(bases, member_text(own, members[i]));
+    }
+    return g_strv_builder_end(bases);
+}
+
+bool description_names(const json_t *description, const char *name)
+{
+    if (!name || json_is_false(json_object_get(description, "runtime")))
+        return false;
+    return g_strcmp0(member_text(description, "architecture"), name) == 0 ||
+           json_object_get(json_object_get(description, "variants"), name);
+}
+
+GStrv architecture_model_types(void)
+{
+    g_autoptr(GStrvBuilder) types = g_strv_builder_new();
+    for (const EmbeddedFile *file = embedded_files; file->name; file++) {
+        if (!g_str_has_prefix(file->name, DESCRIPTION_FOLDER))
+            continue;
+        const char *name = file->name + strlen(DESCRIPTION_FOLDER);
+        g_autofree char *stem = g_strndup(name, strlen(name) - strlen(SUFFIX));
+        g_strv_builder_add(types, stem);
+    }
+    return g_strv_builder_end(types);
+}
+
+json_t *architecture_built_in(const char *name)
 {
     const char *as_variant = NULL;
-    for (const EmbeddedFile *file = embedded_files; file->name; file++) {
-        if (!g_str_has_prefix(file->name, FOLDER))
+    for (const EmbeddedFile *file = embedded_files; name && file->name; file++) {
+        /* Most files can be passed over unparsed. */
+        if (!g_str_has_prefix(file->name, DESCRIPTION_FOLDER) || !strstr(file->text, name))
             continue;
         g_autoptr(json_t) own = embedded_json(file->name);
-        const char *own_name = member_text(own, "architecture");
-        if (!own_name || json_is_false(json_object_get(own, "runtime")))
+        if (!description_names(own, name))
             continue;
-        if (g_strcmp0(own_name, name) == 0)
-            return architecture_load_description(file->name);
-        if (name && json_object_get(json_object_get(own, "variants"), name))
-            as_variant = file->name;
-        list_name(known, own_name);
+        if (g_strcmp0(member_text(own, "architecture"), name) == 0)
+            return description_load(file->name, true);
+        as_variant = file->name;
     }
-    return as_variant ? architecture_load_description(as_variant) : NULL;
+    return as_variant ? description_load(as_variant, true) : NULL;
 }
 
-json_t *architecture_describe_model_type(const char *model_type, GString *known)
+json_t *architecture_describe(const Model *model, const char *name)
 {
-    for (const EmbeddedFile *file = embedded_files; file->name; file++) {
-        if (!g_str_has_prefix(file->name, FOLDER))
-            continue;
-        g_autofree char *stem =
-            g_strndup(file->name + strlen(FOLDER), strlen(file->name) - strlen(FOLDER SUFFIX));
-        if (g_strcmp0(stem, model_type) == 0)
-            return architecture_load_description(file->name);
-        list_name(known, stem);
-    }
-    return NULL;
+    return description_names(model->description, name) ? json_deep_copy(model->description)
+                                                       : architecture_built_in(name);
+}
+
+json_t *architecture_describe_folder(const Model *model)
+{
+    if (model->description)
+        return json_deep_copy(model->description);
+    g_autofree char *file = model->architecture ? description_file(model->architecture) : NULL;
+    return file && description_is_built_in(file) ? description_load(file, true) : NULL;
 }
 
 const char *gguf_split_block_name(const char *name, uint64_t *block)

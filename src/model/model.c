@@ -43,6 +43,8 @@ Model *model_new_like(const Model *other, const char *path)
     model->architecture = g_strdup(other->architecture);
     model->synthetic = other->synthetic;
     model->config = json_deep_copy(other->config);
+    model->description = json_deep_copy(other->description);
+    model->description_path = g_strdup(other->description_path);
     model->folder = g_strdup(other->folder);
     model->builtin_files = other->builtin_files ? g_hash_table_ref(other->builtin_files) : NULL;
     g_hash_table_unref(model->adapter_files);
@@ -71,6 +73,8 @@ void model_free(Model *model)
     gguf_metadata_free(model->metadata);
     json_decref(model->notes);
     json_decref(model->config);
+    json_decref(model->description);
+    g_free(model->description_path);
     hub_close(model->hub);
     g_free(model->folder);
     g_free(model->architecture);

@@ -47,6 +47,8 @@ typedef struct {
     json_t *notes;             /* a safetensors source's __metadata__, or NULL */
     json_t *config;            /* config.json, or NULL */
     const char *config_name;   /* NULL, or the static name of the file that it was made from */
+    json_t *description;       /* the user's own, of its architecture; or NULL */
+    char *description_path;    /* where that was read */
     char *folder;              /* where config.json and its companions lie, or NULL */
     struct HubRepository *hub; /* for a model on the hub; see fetch.h */
     GHashTable *builtin_files; /* name to GBytes: stands in for the folder of a built-in model */

@@ -135,8 +135,7 @@ bool inference_memory_find(const Export *export, InferenceMemory *memory, GPtrAr
     const GgufMetadata *metadata = export->metadata;
     g_autofree char *stated = gguf_get_string(metadata, "general.architecture");
     const char *name = stated ? stated : "";
-    g_autoptr(GString) known = g_string_new(NULL);
-    g_autoptr(json_t) description = architecture_describe(name, known);
+    g_autoptr(json_t) description = architecture_describe(export->model, name);
     const json_t *options = json_object_get(description, "runtime");
     if (!block_attention_knows_recurrence(options) && has_recurrent_blocks(export))
         return status_fail(error,

@@ -4,6 +4,7 @@
 #include "export/gguf/task.h"
 #include "export/gguf/tensor_table.h"
 #include "model/architecture.h"
+#include "model/user_description.h"
 #include "nn/layers/connections.h"
 
 #include <math.h>
@@ -262,8 +263,7 @@ Network *network_new(const Export *export, GError **error)
 {
     const char *path = export->model->path;
     g_autofree char *name = gguf_get_string(export->metadata, "general.architecture");
-    g_autoptr(GString) known = g_string_new(NULL);
-    g_autoptr(json_t) description = architecture_describe(name, known);
+    g_autoptr(json_t) description = architecture_describe(export->model, name);
     if (!name || g_str_equal(name, "unknown")) {
         status_set(error, STATUS_FAILED,
                    "%s: names no architecture, so it does not support calibration; give a language "
@@ -273,10 +273,10 @@ Network *network_new(const Export *export, GError **error)
         return NULL;
     }
     if (!description) {
-        status_set(error, STATUS_FAILED,
-                   "%s: the architecture '%s' does not support calibration (these do: %s); use "
-                   "llama.cpp's tools",
-                   path, name, known->str);
+        status_set(error, STATUS_FAILED, "%s: the architecture '%s' does not support calibration%s",
+                   path, name,
+                   export->family ? ", being a diffusion model"
+                                  : "; use llama.cpp's tools, or write a description of it");
         return NULL;
     }
 
@@ -286,10 +286,11 @@ Network *network_new(const Export *export, GError **error)
         status_set(error, STATUS_FAILED,
                    "%s: does not support calibration, since %s; convert the model again", path,
                    loader.problem);
+    }
+    if (loader.problem || !check_all_claimed(&loader, name, error)) {
+        user_description_cite(export->model, error);
         return NULL;
     }
-    if (!check_all_claimed(&loader, name, error))
-        return NULL;
     graph_plan_buffers(&network->embedding);
     graph_plan_buffers(&network->final_norm);
     for (size_t i = 0; i < network->block_count; i++)

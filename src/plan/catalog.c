@@ -1,6 +1,7 @@
 #include "plan/catalog.h"
 
 #include "container/local_paths.h"
+#include "export/gguf/nearest_family.h"
 #include "export/gguf/tensor_table.h"
 #include "model/fetch.h"
 #include "model/lora/lora.h"
@@ -375,8 +376,17 @@ Catalog *catalog_open_suited(Plan *plan, GError **error)
     g_autoptr(Catalog) catalog = g_new0(Catalog, 1);
     if (!open_model(catalog, plan, NULL, error))
         return NULL;
-    suit_plan_to_model(plan, catalog->model);
-    return take_format(catalog, plan, error) ? g_steal_pointer(&catalog) : NULL;
+    bool lacks_gguf = suit_plan_to_model(plan, catalog->model);
+    if (!take_format(catalog, plan, error))
+        return NULL;
+    if (lacks_gguf) {
+        g_autofree char *reason = nearest_family_message(catalog->model, true);
+        g_autoptr(GPtrArray) later = g_steal_pointer(&catalog->export->warnings);
+        catalog->export->warnings = warnings_new();
+        warnings_add(catalog->export->warnings, "no-gguf", "%s", reason);
+        warnings_copy(catalog->export->warnings, later);
+    }
+    return g_steal_pointer(&catalog);
 }
 
 bool catalog_serves(const Catalog *catalog, const Plan *plan)

@@ -1,6 +1,6 @@
 #include "plan/resolved_target.h"
 
-#include "export/export.h"
+#include "export/comfyui/export_comfyui.h"
 
 #include <string.h>
 
@@ -139,7 +139,7 @@ ResolvedTarget resolve_target(const Plan *plan, const Model *model, GPtrArray *w
     return resolved;
 }
 
-void suit_plan_to_model(Plan *plan, const Model *model)
+bool suit_plan_to_model(Plan *plan, const Model *model)
 {
     const Preset *fp4 = fp4_source_preset(model);
     if (fp4 && !plan_text(plan, OPTION_TYPE) && export_gguf_knows(model) &&
@@ -148,11 +148,14 @@ void suit_plan_to_model(Plan *plan, const Model *model)
     if (plan_text(plan, OPTION_TYPE) || plan_text(plan, OPTION_FORMAT) || own_format(model) ||
         path_ends_in(plan_text(plan, OPTION_OUTPUT), ".gguf") ||
         value_is_from_file(plan_value(plan, OPTION_MODEL, 0)))
-        return;
-    if (is_hugging_face(model) && !export_gguf_knows(model))
+        return false;
+    bool lacks_gguf =
+        is_hugging_face(model) && !export_gguf_knows(model) && !comfyui_gguf_knows(model);
+    if (lacks_gguf)
         plan_put(plan, OPTION_TYPE, type_get(TYPE_INT4)->name, ORIGIN_PLANNER);
     else if (model_is_diffusion_checkpoint(model))
         plan_put(plan, OPTION_TYPE, type_get(TYPE_INT8_CONVROT)->name, ORIGIN_PLANNER);
+    return lacks_gguf;
 }
 
 bool output_is_one_file(const Plan *plan, const Model *model, const Format *format)

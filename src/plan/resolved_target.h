@@ -12,8 +12,9 @@ typedef struct {
 /* `warnings` may be NULL. */
 ResolvedTarget resolve_target(const Plan *plan, const Model *model, GPtrArray *warnings);
 
-/* Gives a type to a plan that asks for nothing, if the default GGUF would not suit the model. */
-void suit_plan_to_model(Plan *plan, const Model *model);
+/* Gives a type to a plan that asks for nothing, if the default GGUF would not suit the model.
+ * Returns whether it chose another format because the model does not convert to GGUF. */
+bool suit_plan_to_model(Plan *plan, const Model *model);
 
 /* The type itself if the format holds it, else the format's type of that width, or NULL. */
 const Type *nearest_held_type(const Format *format, const Type *type);

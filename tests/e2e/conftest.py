@@ -31,6 +31,13 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def configuration_folder(tmp_path, monkeypatch):
+    """Keeps the user's own descriptions from every test."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    return tmp_path / "config/quantplan"
+
+
+@pytest.fixture(autouse=True)
 def away_from_the_hub(request, tmp_path, monkeypatch):
     """Keeps the network, and the user's own cache and token, from all but the readers' tests."""
     if "readers" not in request.path.parts[-2:]:

@@ -222,7 +222,7 @@ def test_a_corrupt_weight_is_traced_to_its_block():
 @pytest.mark.parametrize(
     ("keys", "tensors", "words"),
     [
-        ({"general.architecture": "mamba"}, {}, "'mamba' does not support calibration (these do: "),
+        ({"general.architecture": "mamba"}, {}, "'mamba' does not support calibration; use llama"),
         ({"llama.expert_count": 8}, {}, "llama.expert_used_count is 0"),
         ({"llama.block_count": 3}, {}, "blk.2.attn_norm.weight is missing"),
         ({"llama.block_count": 1 << 30}, {}, "llama.block_count"),

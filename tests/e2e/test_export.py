@@ -87,7 +87,6 @@ def test_an_output_layer_that_belies_the_tie_is_kept(folder, path):
 @pytest.mark.parametrize(
     "settings, words",
     [
-        ({"model_type": "mamba"}, ["'mamba'", "convert_hf_to_gguf.py", "gemma3", "qwen2"]),
         ({"model_type": 7}, ["model_type must be a string"]),
         ({"hidden_size": "32"}, ['hidden_size is "32"', "whole number"]),
         ({"hidden_size": None}, ["hidden_size is not set"]),

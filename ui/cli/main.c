@@ -1,6 +1,7 @@
 #include "base/machine.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "export/gguf/nearest_family.h"
 #include "plan/config/manifest.h"
 #include "quant/codec.h"
 #include "tui/planner.h"
@@ -53,6 +54,17 @@ static bool run(int count, char **words, GError **error)
     return commands[arguments.command].run(&arguments, error);
 }
 
+/* One line, but for an unknown family, whose way round has a line of its own. */
+static void report_failure(const char *message)
+{
+    const char *advice = g_strrstr(message, NEAREST_FAMILY_BREAK);
+    if (advice) {
+        console_message("%.*s;", (int)(advice - message), message);
+        message = advice + strlen("; ");
+    }
+    console_message("%s", message);
+}
+
 int main(int count, char **words)
 {
     /* Only the character set: numbers keep their decimal point in every language. */
@@ -68,6 +80,6 @@ int main(int count, char **words)
         status_errno(&error, "cannot write to standard output");
     if (!error)
         return EXIT_DONE;
-    console_message("%s", error->message);
+    report_failure(error->message);
     return status_is(error, STATUS_USAGE) ? EXIT_USAGE : EXIT_FAILED;
 }

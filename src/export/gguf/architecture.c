@@ -1,6 +1,7 @@
 #include "export/gguf/architecture.h"
 
 #include "export/gguf/layer_types.h"
+#include "export/gguf/nearest_family.h"
 
 #include <string.h>
 
@@ -277,14 +278,10 @@ Architecture *architecture_open(Export *export, GError **error)
         status_fail(error, "%s: model_type must be a string; correct it", path);
         return NULL;
     }
-    g_autoptr(GString) known = g_string_new(NULL);
-    json_t *description = architecture_describe_model_type(model->architecture, known);
+    json_t *description = architecture_describe_folder(model);
     if (!description) {
-        status_fail(error,
-                    "%s: model_type '%s' does not convert to GGUF from a folder (these do: %s); "
-                    "choose another format, as with --type int4 or nf4, or make a BF16 GGUF with "
-                    "llama.cpp's convert_hf_to_gguf.py --outtype bf16 and give quantplan that file",
-                    path, model->architecture, known->str);
+        g_autofree char *message = error ? nearest_family_message(model, false) : NULL;
+        status_fail(error, "%s", message ? message : "");
         return NULL;
     }
 
@@ -312,7 +309,7 @@ static bool serves_text_model(const json_t *description, const json_t *config)
 
 bool export_gguf_knows(const Model *model)
 {
-    g_autoptr(json_t) description = architecture_describe_model_type(model->architecture, NULL);
+    g_autoptr(json_t) description = architecture_describe_folder(model);
     return description && serves_text_model(description, model->config);
 }
 

@@ -13,6 +13,7 @@
 #include "export/gguf/tokenizer/keys.h"
 #include "export/gguf/unchanged.h"
 #include "model/companion.h"
+#include "model/user_description.h"
 
 #include <string.h>
 
@@ -217,7 +218,7 @@ static Export *convert(const Model *model, bool to_run, GError **error)
     if (model->metadata)
         done = from_gguf(export, error);
     else if (json_object_get(model->config, "model_type"))
-        done = from_folder(export, error);
+        done = from_folder(export, error) || user_description_cite(model, error);
     else
         done = from_bare_tensors(export, error);
     return done ? g_steal_pointer(&export) : NULL;

@@ -123,7 +123,7 @@ static bool update_settings(const Pruning *pruning, GError **error)
                            "%s: its embedding has columns for every block, so it cannot be pruned; "
                            "for a smaller file, name a --size",
                            export->model->path);
-    g_autoptr(json_t) description = architecture_describe(pruning->architecture, NULL);
+    g_autoptr(json_t) description = architecture_describe(export->model, pruning->architecture);
     const json_t *options = json_object_get(description, "runtime");
     /* A tensor's name can claim any block number, and the types take memory for each block. */
     if (!options || pruning->blocks > export->tensor_count) {

@@ -143,6 +143,7 @@ bool fingerprint_take(Fingerprint *fingerprint, const FileMap *map, const Finger
     }
     g_autofree char *config = model->config ? json_file_text(model->config) : NULL;
     add_text(sum, config);
+    cache_key_add_description(sum, model);
     add_digest(sum,
                digest_of(model->merged_factors->data, model->merged_factors->len * sizeof(double)));
     finish_field(&fields[FINGERPRINT_CONFIG], sum, NULL);
@@ -211,7 +212,8 @@ char *fingerprint_find_change(Fingerprint *fingerprint, const Model *model, cons
     } words[] = {
         [FINGERPRINT_RELEASE] = {"quantplan", "its build", "its release was"},
         [FINGERPRINT_SOURCE] = {"the source", "its weights or an adapter's", NULL},
-        [FINGERPRINT_CONFIG] = {"the source", "its config.json, or an adapter's strength", NULL},
+        [FINGERPRINT_CONFIG] = {"the source",
+                                "its config.json or description, or an adapter's strength", NULL},
         [FINGERPRINT_METHOD] = {"the plan", "--method", "--method was"},
         [FINGERPRINT_TEXT] = {"the calibration data", "its text or its tokens",
                               "--calibration was"},

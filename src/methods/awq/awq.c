@@ -36,8 +36,7 @@ void *awq_prepare(Refinement *refinement)
 {
     const Network *network = refinement->network;
     g_autofree char *name = gguf_get_string(network->export->metadata, "general.architecture");
-    g_autoptr(GString) others = g_string_new(NULL);
-    g_autoptr(json_t) description = architecture_describe(name, others);
+    g_autoptr(json_t) description = architecture_describe(network->export->model, name);
     Awq *awq = g_new(Awq, 1);
     *awq = (Awq){refinement, g_new(AwqFold *, network->block_count),
                  .block_count = network->block_count};

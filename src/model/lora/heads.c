@@ -158,7 +158,7 @@ bool tied_output_is_separable(const Model *model)
         return false;
     if (json_object_get(model->config, "architectures"))
         return model_class_matches(model->config, MODEL_CLASS_GENERATES);
-    g_autoptr(json_t) description = architecture_describe_model_type(model->architecture, NULL);
+    g_autoptr(json_t) description = architecture_describe_folder(model);
     return description != NULL;
 }
 
@@ -175,7 +175,7 @@ static const char *head_name(const Model *model, const Tensor *embedding)
 bool tied_output_untie(Model *model, const TiedOutput *tied, GError **error)
 {
     g_autoptr(json_t) description =
-        model->metadata ? architecture_describe(model->architecture, NULL) : NULL;
+        model->metadata ? architecture_describe(model, model->architecture) : NULL;
     if (json_is_true(json_object_get(description, "always_tied")))
         return status_fail(error,
                            "%s: the LoRA trains the embedding and the output layer apart, but "

@@ -158,7 +158,7 @@ TargetIndex *targets_new(Model *model, const LoraAdapter *adapter)
     for (size_t i = 0; i < G_N_ELEMENTS(targets->scopes); i++)
         targets->scopes[i] = (IndexScope){entries_new(), entries_new()};
     if (model->metadata) {
-        targets->conversion = architecture_describe(model->architecture, NULL);
+        targets->conversion = architecture_describe(model, model->architecture);
         /* A Mixtral's architecture is llama. */
         targets->experts = embedded_json("experts.json");
     }

@@ -6,6 +6,7 @@
 #include "model/side_scales.h"
 #include "model/source/demo.h"
 #include "model/source/source.h"
+#include "model/user_description.h"
 
 #include <errno.h>
 #include <string.h>
@@ -112,7 +113,7 @@ Model *model_open(const char *path, GError **error)
         return demo_new();
     g_autoptr(Model) model = model_new(path);
     bool opened = hub_is_id(path) ? open_on_hub(model, path, error) : open_path(model, path, error);
-    if (!opened || !model_finish(model, error))
+    if (!opened || !model_finish(model, error) || !user_description_find(model, error))
         return NULL;
     if (model->metadata)
         side_scales_join(model);

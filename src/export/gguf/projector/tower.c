@@ -186,7 +186,7 @@ Architecture *tower_open(const char *file, const Architecture *text, const Expor
 {
     g_autoptr(Architecture) tower = g_new0(Architecture, 1);
     tower->name = "projector";
-    tower->description = architecture_load_description(file);
+    tower->description = description_load(file, true);
     tower->config = read_config(text_export->model, tower->description, text);
     add_square_roots(tower);
     check_blocks(tower);

@@ -144,7 +144,7 @@ bool export_gguf_follow_lora(Model *model, GError **error)
     folder->config = config_of(file, rows);
     g_autoptr(Architecture) architecture = g_new0(Architecture, 1);
     architecture->name = model->architecture;
-    architecture->description = architecture_describe(model->architecture, NULL);
+    architecture->description = architecture_describe(model, model->architecture);
     architecture->config = settings_new(folder, "config.json", json_incref(folder->config));
     json_object_del(architecture->description, "cut_surplus_rows");
     Export export = {.model = folder, .metadata = model->metadata, .warnings = model->warnings};
