@@ -97,6 +97,8 @@ embedded_data += \
 	data/architectures/qwen3_next.json \
 	data/architectures/qwen3_vl.json \
 	data/architectures/qwen3_vl_moe.json \
+	data/architectures/qwen4_exp.json \
+	data/architectures/qwen4_exp_text.json \
 	data/architectures/roberta.json \
 	data/architectures/smollm3.json \
 	data/architectures/smolvlm.json \

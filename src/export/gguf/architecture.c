@@ -76,10 +76,12 @@ static bool has_mtp_head(const Architecture *architecture, Export *export)
     return stored;
 }
 
-/* The selected block's entry in a list of flags, which may be written as numbers or, given a `word`
- * that stands for true, as words. A multi-token head is like the last block. */
-static bool is_listed_for_block(const Architecture *architecture, const char *key, const char *word)
+/* The selected block's entry in a list of flags, which may be written as numbers or, given the one
+ * entry that is `wanted`, as words or numbers. A multi-token head is like the last block. */
+static bool is_listed_for_block(const Architecture *architecture, const char *key,
+                                const json_t *wanted)
 {
+    const char *word = json_string_value(wanted);
     JsonSettings *config = architecture->config;
     uint32_t count = main_block_count(architecture);
     const json_t *entry =
@@ -89,7 +91,27 @@ static bool is_listed_for_block(const Architecture *architecture, const char *ke
                         word ? "a kind" : "a number", count);
     if (word)
         return g_strcmp0(json_string_value(entry), word) == 0;
+    if (wanted)
+        return json_number_value(entry) == json_number_value(wanted);
     return json_is_true(entry) || json_number_value(entry) != 0;
+}
+
+/* Whether a list of the numbers of blocks, from 1, has that of the selected one. */
+static bool is_among_blocks(const Architecture *architecture, const char *key)
+{
+    JsonSettings *config = architecture->config;
+    uint32_t count = main_block_count(architecture);
+    bool found = false;
+    size_t i;
+    json_t *entry;
+    json_array_foreach (settings_get_typed(config, key, JSON_ARRAY), i, entry) {
+        json_int_t number = json_integer_value(entry);
+        if (number < 1 || number > count)
+            settings_refuse(config, key, "it must list numbers of layers, from 1 to %u; correct it",
+                            count);
+        found |= number == settings_count(config, "block");
+    }
+    return found;
 }
 
 static void apply_block_settings(const Architecture *architecture)
@@ -101,7 +123,9 @@ static void apply_block_settings(const Architecture *architecture)
         bool holds = settings_hold(config, member_text(rule, "when"));
         const char *formula = member_text(rule, "count"), *list = member_text(rule, "list");
         if (list && json_array_size(settings_get_typed(config, list, JSON_ARRAY)) > 0)
-            holds = is_listed_for_block(architecture, list, member_text(rule, "entry"));
+            holds = is_listed_for_block(architecture, list, json_object_get(rule, "entry"));
+        if (member_text(rule, "among"))
+            holds = is_among_blocks(architecture, member_text(rule, "among"));
         if (!formula || holds)
             json_object_set_new(config->values, member_text(rule, "key"),
                                 formula ? json_integer(settings_count(config, formula))
