@@ -70,6 +70,9 @@ static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory
         state_bytes += cache->state * sizeof(float);
         if (node->op == &OP_DELTA_RULE || node->op == &OP_SELECTIVE_SCAN)
             peaks->queries = MAX(peaks->queries, node->width);
+        /* A convolution is held with its input, and a copy of that which starts with the state. */
+        if (cache->state > 0 && node->parameter.weight)
+            peaks->hidden = MAX(peaks->hidden, 3 * node->width);
         /* An activation is held with its two inputs and, among experts, the routed rows. */
         if (node->op == &OP_ACTIVATION || node->op == &OP_SOFT_CAP) {
             uint64_t routed = MAX(3 * node->width + n_embd, node->width + 2 * n_embd);

@@ -90,7 +90,9 @@ static void build_embedding(Network *network)
         x = op_add(
             graph, x,
             op_first_row(graph, "token_types", rows_of(graph, "token_types.weight"), x->width));
-    if (graph_find(graph, "token_embd_norm.weight"))
+    /* LFM2's final norm has this name. */
+    if (graph_find(graph, "token_embd_norm.weight") &&
+        !arch_option_is(graph, "output_norm", "token_embd_norm"))
         x = norm(graph, "token_embd_norm", x);
     graph_share(graph, "residual", 0, residual_expand(graph, x));
     network->slots[SLOT_RESIDUAL].constant = false;

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define IN_HEAD "nextn_predict_layers"
+#define LEADING_DENSE "leading_dense_block_count"
 #define WHOLE_PERIODS "prune whole runs of blocks, each ending in one with full attention"
 
 static guint count_below(const GArray *pruned, uint64_t block)
@@ -78,6 +79,10 @@ static void prune_settings(const Pruning *pruning)
     }
     uint64_t left = count_kept(pruning->pruned, pruning->blocks);
     gguf_set_u32(metadata, export_arch_key(pruning->export, "block_count"), (uint32_t)left);
+    uint64_t dense = gguf_arch_count(metadata, LEADING_DENSE, 0, 0);
+    if (dense > 0 && dense <= pruning->blocks)
+        gguf_set_u32(metadata, export_arch_key(pruning->export, LEADING_DENSE),
+                     (uint32_t)count_kept(pruning->pruned, dense));
     uint64_t in_head = left - count_kept(pruning->pruned, pruning->blocks - pruning->in_head);
     if (in_head > 0)
         gguf_set_u32(metadata, export_arch_key(pruning->export, IN_HEAD), (uint32_t)in_head);
@@ -115,6 +120,16 @@ static bool check_kinds(const Pruning *pruning, const BlockAttention *before, si
     return true;
 }
 
+static bool is_hybrid(const BlockAttention *blocks, size_t count)
+{
+    bool recurs = false, attends = false;
+    for (size_t i = 0; i < count; i++) {
+        recurs |= blocks[i].attention == ATTENTION_LINEAR;
+        attends |= blocks[i].attention == ATTENTION_FULL || blocks[i].window > 0;
+    }
+    return recurs && attends;
+}
+
 static bool update_settings(const Pruning *pruning, GError **error)
 {
     const Export *export = pruning->export;
@@ -134,7 +149,13 @@ static bool update_settings(const Pruning *pruning, GError **error)
     g_autofree BlockAttention *before = block_attention_read(export->metadata, options, &count);
     prune_settings(pruning);
     g_autofree BlockAttention *after = block_attention_read(export->metadata, options, &left);
-    return check_kinds(pruning, before, count, after, error);
+    if (!check_kinds(pruning, before, count, after, error))
+        return false;
+    return !is_hybrid(before, count) || is_hybrid(after, left) ||
+           status_fail(error,
+                       "%s: llama.cpp needs both a recurrent block and one that attends; keep one "
+                       "of each",
+                       export->model->path);
 }
 
 static uint64_t count_blocks(const Export *export)

@@ -86,6 +86,15 @@ def test_a_matrix_that_gguf_splits_is_calibrated_whole_for_a_folder(name, fused,
     assert errors["gptq"] < 0.9 * errors["rtn"]
 
 
+def test_pruning_keeps_a_hybrid_runnable(folder_of):
+    """The first block is the one without experts, and the second the one that attends."""
+    arguments = ("run", folder_of("lfm2moe"), "--type=F32", "-o", "m.gguf")
+    assert "keep one of each" in quantplan(*arguments, "--prune-layers=1", status=1).stderr
+    quantplan(*arguments, "--prune-layers=0")
+    ids, logits = newer_exact_logits(Path("m.gguf"), PROMPT)
+    assert np.allclose(runtime_logits(Path("m.gguf"), np.array([ids]))[0, -1], logits, atol=1e-4)
+
+
 NO_LIST = {"layers_block_type": None}
 
 
