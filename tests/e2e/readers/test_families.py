@@ -14,6 +14,7 @@ from support.converter import convert_with_llama_cpp
 from support.families import PROMPT, Family, all_families, write_family
 from support.files import read_gguf
 from support.folders import END, END_ID, convert
+from support.ggml import decode
 from support.llama import last_logits
 from support.newer_llama import newer_exact_logits
 from support.programs import RTN, quantplan, quantplan_json
@@ -98,7 +99,7 @@ def test_the_converters_file_has_the_same_tensors_and_runs_alike(saved, tmp_path
     a, b = (read_gguf(file).tensors for file in (saved.gguf, theirs))
 
     def alike(x, y):
-        x, y = x.array().squeeze(), y.array().squeeze()
+        x, y = ((decode(t) if t.type == "MXFP4" else t.array()).squeeze() for t in (x, y))
         return x.shape == y.shape and np.allclose(x, y, rtol=1e-6, atol=1e-7)
 
     different = {n for n in a | b if n not in a or n not in b or not alike(a[n], b[n])}
