@@ -3,6 +3,7 @@
 #include "base/integers.h"
 #include "model/architecture.h"
 #include "nn/ops/op.h"
+#include "nn/ops/stream_softmax.h"
 
 #include <inttypes.h>
 
@@ -79,6 +80,9 @@ static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory
             peaks->hidden =
                 MAX(peaks->hidden, node->router ? node->router->width * routed : 3 * node->width);
         }
+        /* Earlier residuals are held with a normalized copy, and its products with the query. */
+        if (node->op == &OP_STREAM_SOFTMAX)
+            peaks->hidden = MAX(peaks->hidden, 3 * node->inputs[0]->width);
         if (node->op == &OP_SELECT_KEYS) {
             count_indexer(node, memory, peaks);
             state_bytes -= node->inputs[1]->cache.state * sizeof(float);
@@ -122,9 +126,9 @@ static uint64_t compute_bytes(const Network *network, const InferenceMemory *mem
         3 * network_residual_width(network) + 2 * peaks->queries + peaks->cached + per_layer_inputs;
     /* A mask is made in F32 and then copied to F16, as is a block's cache if that is F32. */
     uint64_t masks = 6 * batch * (cells + (peaks->window ? cells_of(memory, peaks->window) : 0));
-    /* An indexer has a mask of its own, scores, and the mask that it makes. */
+    /* An indexer also has scores, and the numbers of the cells that it selects. */
     if (peaks->selected)
-        masks += batch * (16 * cells + 16 * MIN(peaks->selected, cells));
+        masks += batch * (4 * cells + 8 * MIN(peaks->selected, cells));
     uint64_t copy = memory->cache_type == type_get(TYPE_F32) ? 2 * cells * peaks->cached : 0;
     uint64_t in_block = masks + copy + 2 * peaks->state_bytes +
                         4 * batch * MAX(peaks->hidden, 3 * per_layer_inputs);

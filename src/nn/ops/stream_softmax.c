@@ -27,10 +27,11 @@ static void shares_backward(const OpCall *call)
         row_kernels()->add(call->dx[0] + i * dim, call->weights->values, of_scores[i], dim);
 }
 
+const Op OP_STREAM_SOFTMAX = {shares_forward, shares_backward, .backward_reads_x = true};
+
 Node *op_stream_softmax(Graph *graph, const char *name, Node *x, size_t n_stream)
 {
-    static const Op op = {shares_forward, shares_backward, .backward_reads_x = true};
-    Node node = {&op, .inputs = {x}, n_stream};
+    Node node = {&OP_STREAM_SOFTMAX, .inputs = {x}, n_stream};
     node.parameter.weight = graph_claim(graph, name, (Shape){1, {x->width / n_stream}});
     return graph_add(graph, node, NULL, 0);
 }

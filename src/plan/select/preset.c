@@ -167,6 +167,8 @@ const Type *preset_type(const Preset *preset, const PresetFacts *facts, bool has
         return facts->stacked ? preset->base : preset->dense;
     if (facts->role == PRESET_ROLE_NONE)
         return preset->base;
+    if (facts->role == PRESET_ROLE_EIGHT_BITS)
+        return preset->base->kind == TYPE_KIND_QUANTIZED ? type_get(TYPE_Q8_0) : preset->base;
     unsigned conditions = facts->conditions | (has_imatrix ? WHEN_IMATRIX : 0);
     if (!type_fits(preset->base, facts->columns))
         conditions |= WHEN_MISFIT;

@@ -15,6 +15,7 @@ typedef enum {
     PRESET_ROLE_ATTN_Q,
     PRESET_ROLE_FFN_GATE,
     PRESET_ROLE_FFN_UP,
+    PRESET_ROLE_EIGHT_BITS, /* "eight_bits_in" of data/roles.json lists it */
     PRESET_ROLE_COUNT
 } PresetRole;
 

@@ -1,4 +1,6 @@
 /* Reads from a model what the presets' rules ask about. */
+#include "base/embedded.h"
+#include "base/json.h"
 #include "container/tensor_name.h"
 #include "export/gguf/tensor_table.h"
 #include "plan/select/preset.h"
@@ -85,10 +87,15 @@ static void add_roles(const Export *export, PresetFacts *facts)
     for (size_t i = 0; i < export->tensor_count; i++)
         has_output |= g_str_equal(export->tensors[i].name, "output.weight");
 
+    g_autoptr(json_t) roles = embedded_json("roles.json");
+    const json_t *eight_bits =
+        json_object_get(json_object_get(roles, "eight_bits_in"), architecture);
     uint16_t shared = model_conditions(export, architecture);
     uint64_t total[PRESET_ROLE_COUNT] = {0}, seen[PRESET_ROLE_COUNT] = {0};
     for (size_t i = 0; i < export->tensor_count; i++) {
         facts[i].role = role_of(&export->tensors[i], has_output);
+        if (list_has_pattern_for(eight_bits, export->tensors[i].name))
+            facts[i].role = PRESET_ROLE_EIGHT_BITS;
         facts[i].conditions = shared;
         total[facts[i].role]++;
     }
