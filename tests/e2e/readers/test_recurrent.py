@@ -14,6 +14,7 @@ from support.converter import convert_with_llama_cpp
 from support.families import PROMPT, write_family
 from support.files import read_gguf, read_safetensors
 from support.folders import END, convert
+from support.llama import last_logits
 from support.newer_llama import newer_exact_logits
 from support.programs import RTN, quantplan, quantplan_json
 from support.runtime import runtime_logits
@@ -84,6 +85,16 @@ def test_a_matrix_that_gguf_splits_is_calibrated_whole_for_a_folder(name, fused,
         errors[method] = np.square(runtime_logits(Path(method), TEXT_IDS) - expected).mean()
     assert codes["gptq"] != codes["rtn"]
     assert errors["gptq"] < 0.9 * errors["rtn"]
+
+
+@pytest.mark.parametrize("name", ["granitehybrid", "nemotron_h_moe", "lfm2moe"])
+def test_llama_cpp_applies_the_nvfp4_scales(name, folder_of):
+    quantplan("run", folder_of(name), "--type=NVFP4", "--pure", *RTN, "-o", "q.gguf")
+    assert sum(tensor.endswith(".scale") for tensor in read_gguf(Path("q.gguf")).tensors) >= 4
+    ids, theirs = last_logits(Path("q.gguf"), PROMPT, "--ctx-size", 256)
+    ours = runtime_logits(Path("q.gguf"), np.array([ids]))[0, -1]
+    # What is left is llama.cpp's rounding of inputs to 8 bits.
+    assert np.linalg.norm(theirs - ours) < 0.04 * np.linalg.norm(ours)
 
 
 def test_pruning_keeps_a_hybrid_runnable(folder_of):
