@@ -297,6 +297,7 @@ libengine_a_SOURCES += \
 	src/nn/layers/latent_attention.c \
 	src/nn/layers/layers.c src/nn/layers/layers.h \
 	src/nn/layers/mamba2.c \
+	src/nn/layers/multi_token_head.c src/nn/layers/multi_token_head.h \
 	src/nn/layers/ngram_embedding.c \
 	src/nn/layers/short_convolution.c \
 	src/nn/loader.c src/nn/loader.h \
@@ -309,6 +310,7 @@ libengine_a_SOURCES += \
 	src/nn/ops/compression.h \
 	src/nn/ops/indexer.c \
 	src/nn/ops/linear.c \
+	src/nn/ops/next_token.c \
 	src/nn/ops/ngrams.c src/nn/ops/ngrams.h \
 	src/nn/ops/op.h \
 	src/nn/ops/ops.h \

@@ -17,14 +17,22 @@ static bool resume(CalibCheckpoint *checkpoint, const BlockWalk *walk, guint64 *
     if (!state)
         return false;
     g_variant_get(state, WALK_STATE, next, &found);
-    if (*next > calibration->network->block_count ||
+    if (*next > network_calibrated_blocks(calibration->network) ||
         (walk->load && !walk->load(walk->context, found)))
         return calib_checkpoint_refuse(checkpoint, error);
     progress_tell(calibration->runtime.progress,
                   text_short("Calibration keeps %zu finished of %zu blocks", (size_t)*next,
-                             calibration->network->block_count)
+                             network_calibrated_blocks(calibration->network))
                       .text);
     return true;
+}
+
+static bool finish_model(const BlockWalk *walk, GError **error)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(walk->models); i++)
+        if (walk->models[i] && !forward_finish(walk->models[i], error))
+            return false;
+    return !walk->output || walk->output(walk->context, error);
 }
 
 bool block_walk(const Calibration *calibration, BlockWalk walk, GError **error)
@@ -42,7 +50,9 @@ bool block_walk(const Calibration *calibration, BlockWalk walk, GError **error)
     if (calib_checkpoint_exists(&checkpoint) && !resume(&checkpoint, &walk, &next, error))
         return false;
 
-    while (next < network->block_count) {
+    while (next < network_calibrated_blocks(network)) {
+        if (next == network->block_count && !finish_model(&walk, error))
+            return false;
         const Graph *graph = &network->blocks[next++];
         if (!block_read(&first->block, graph, runtime, error) ||
             (second && !block_read(&second->block, graph, runtime, error)) ||
@@ -55,5 +65,5 @@ bool block_walk(const Calibration *calibration, BlockWalk walk, GError **error)
             !calib_checkpoint_save(&checkpoint, g_variant_new(WALK_STATE, next, found), error))
             return false;
     }
-    return true;
+    return network->has_head || !walk.output || finish_model(&walk, error);
 }

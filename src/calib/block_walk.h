@@ -19,6 +19,8 @@ typedef struct {
     void *context;
     GPtrArray *warnings; /* NULL, or to keep in the checkpoint from `first_warning` on */
     guint first_warning;
+    /* NULL, or is called after the final norm, before a multi-token head replaces its result. */
+    bool (*output)(void *context, GError **error);
 } BlockWalk;
 
 /* Whether the walk of that name will resume from a checkpoint. */

@@ -174,6 +174,6 @@ bool calibration_begin(const Calibration *calibration, const Forecast *forecast,
     if (!forecast_tell(forecast, what.text, &calibration->runtime, error))
         return false;
     progress_begin(calibration->runtime.progress, "Calibrating",
-                   passes * calibration->network->block_weights);
+                   passes * network_calibrated_weights(calibration->network));
     return true;
 }

@@ -13,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define CACHE_VERSION "3"
+#define CACHE_VERSION "4"
 
 /* Floats add up a run of tokens, and doubles the runs. A run lies within a sequence, so the batch's
  * size does not change the sums. */

@@ -77,6 +77,9 @@ typedef struct {
     /* The tokenizer's Unicode normalization. GGUF has a key only for NFC. */
     bool normalizes;
     GNormalizeMode normal_form;
+    /* The source has a multi-token head, which the plan may since have left out; and llama.cpp's
+     * oldest supported release would refuse a file with it, so the plan must ask for it. */
+    bool had_head, head_on_request;
     bool only_to_run;   /* see export_gguf_to_run */
     bool heads_grouped; /* recurrent heads are not tiled; see HeadTiling */
 

@@ -50,6 +50,39 @@ static bool backward_graph(ModelRun *run, const Graph *graph, HiddenState *gradi
     return true;
 }
 
+/* Takes the model from the residual before the final norm through its multi-token head, and back
+ * through the head. */
+static bool backward_head(ModelRun *run, const Sequences *sequences, Loss loss,
+                          const GradientObserver *observer, GError **error)
+{
+    const Network *network = run->state->network;
+    const Runtime *runtime = run->pass->runtime;
+    const Graph *head = &network->blocks[network->block_count];
+    size_t count = sequences->count;
+    Activations *hidden = hidden_state_output(run->state);
+    /* What enters the head's block, then what enters its norm. */
+    g_autoptr(Activations) saved =
+        activations_new(2 * count, sequences->length, network->n_embd, runtime, error);
+    const Graph *graphs[] = {head, &network->head_norm};
+    if (!saved || !forward_finish(run, error))
+        return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(graphs); i++)
+        if (!activations_copy(hidden, 0, saved, i * count, count, error) ||
+            !block_read(&run->block, graphs[i], runtime, error) || !forward_block(run, NULL, error))
+            return false;
+
+    g_autoptr(HiddenState) gradients = hidden_state_new(network, sequences, runtime, error);
+    if (!gradients || !loss.of_head(loss.context, network, hidden, hidden_state_output(gradients),
+                                    0, runtime, error))
+        return false;
+    for (size_t i = G_N_ELEMENTS(graphs); i-- > 0;)
+        if (!activations_copy(saved, i * count, hidden, 0, count, error) ||
+            !backward_graph(run, graphs[i], gradients, observer,
+                            (BACKWARD_PASSES - 1) * graphs[i]->weight_count, error))
+            return false;
+    return !observer->block_done || observer->block_done(observer->context, &run->block, error);
+}
+
 bool backward_run(const Network *network, const Sequences *sequences, Loss loss,
                   const GradientObserver *observer, const Runtime *runtime, GError **error)
 {
@@ -91,10 +124,16 @@ bool backward_run(const Network *network, const Sequences *sequences, Loss loss,
                             portion(work - loss_work, i, i + 1, blocks), error) ||
             (observer->block_done && !observer->block_done(observer->context, &run.block, error)))
             return false;
-    if (!observer->see_lookup)
+    if (observer->see_lookup) {
+        /* As it does going forward, the embedding takes one sequence at a time. */
+        pass_free(run.pass);
+        run.pass = pass_new(network, PASS_BACKWARD, 1, sequences->length, runtime, error);
+        if (!run.pass || !backward_graph(&run, &network->embedding, gradients, observer, 0, error))
+            return false;
+    }
+    if (!network->has_head || !loss.of_head)
         return true;
-    /* As it does going forward, the embedding takes one sequence at a time. */
-    pass_free(run.pass);
-    run.pass = pass_new(network, PASS_BACKWARD, 1, sequences->length, runtime, error);
-    return run.pass && backward_graph(&run, &network->embedding, gradients, observer, 0, error);
+    g_clear_pointer(&gradients, hidden_state_free);
+    return activations_copy(saved, blocks * count, residual, 0, count, error) &&
+           backward_head(&run, sequences, loss, observer, error);
 }

@@ -7,14 +7,20 @@
 
 /* Fills `gradients`, which come as zeros, with dL/d(hidden), where `hidden` is what the output
  * layer multiplies. It adds `work` to the progress's `done`. loss.h has one. */
+typedef bool LossGradient(const void *context, const Network *network, const Activations *hidden,
+                          Activations *gradients, uint64_t work, const Runtime *runtime,
+                          GError **error);
+
 typedef struct {
-    bool (*gradient)(const void *context, const Network *network, const Activations *hidden,
-                     Activations *gradients, uint64_t work, const Runtime *runtime, GError **error);
+    LossGradient *gradient;
     const void *context;
+    /* NULL, or the same for the drafts of a multi-token head. */
+    LossGradient *of_head;
 } Loss;
 
 /* Shows the linear nodes of the blocks, from the last to the first. If the observer has see_lookup,
- * it then shows the embedding's lookups, a sequence at a time. */
+ * it then shows the embedding's lookups, a sequence at a time. Last comes a multi-token head, with
+ * the gradients of its own loss, which do not reach the other blocks. */
 bool backward_run(const Network *network, const Sequences *sequences, Loss loss,
                   const GradientObserver *observer, const Runtime *runtime, GError **error);
 

@@ -18,7 +18,7 @@ Forecast forecast_forward(const Network *network, size_t count, size_t length,
                           const Runtime *runtime)
 {
     uint64_t largest = 0, cost = 0;
-    for (size_t i = 0; i < network->block_count; i++) {
+    for (size_t i = 0; i < network_calibrated_blocks(network); i++) {
         largest = MAX(largest, network->blocks[i].weight_count);
         cost += graph_cost(&network->blocks[i], length);
     }

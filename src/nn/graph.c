@@ -22,7 +22,7 @@ void graph_keep(Graph *graph, Node *node, int slot)
 {
     node->slot = slot;
     node->is_result = true;
-    if (slot == SLOT_RESIDUAL)
+    if (slot == graph->residual_slot)
         graph->output = node;
 }
 
@@ -63,7 +63,7 @@ void graph_end_sublayer(Graph *graph, size_t begin, const Node *residual, const 
         else if (node->op == &OP_EXPERT_LINEAR)
             join_group(graph, first_group, node, GROUP_ROUTED);
     }
-    graph->nodes[end - 1]->slot = SLOT_RESIDUAL;
+    graph->nodes[end - 1]->slot = graph->residual_slot;
     const Node *sum = graph->nodes[end - 1];
     if (change && sum->op == &OP_NORM)
         sum = sum->inputs[0];

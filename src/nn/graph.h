@@ -98,6 +98,8 @@ struct Graph {
     size_t block; /* its index in the network, or NO_BLOCK */
     Node **nodes;
     size_t node_count;
+    /* SLOT_RESIDUAL; in a multi-token head, the slot that the final norm leaves its result in. */
+    int residual_slot;
     const Node *output;  /* the residual that leaves it */
     LinearGroup *groups; /* in the order that they are computed */
     size_t group_count;

@@ -138,9 +138,18 @@ static bool find_gradient(const void *context, const Network *network, const Act
                         error);
 }
 
+/* The output layer is shown only the model's own predictions. */
+static bool find_head_gradient(const void *context, const Network *network,
+                               const Activations *hidden, Activations *gradients, uint64_t work,
+                               const Runtime *runtime, GError **error)
+{
+    SampledLoss options = {.unscored = ((const SampledLoss *)context)->unscored};
+    return find_gradient(&options, network, hidden, gradients, work, runtime, error);
+}
+
 Loss sampled_loss(const SampledLoss *options)
 {
-    return (Loss){find_gradient, options};
+    return (Loss){find_gradient, options, find_head_gradient};
 }
 
 Loss network_loss(const Network *network, const SampledLoss *options)

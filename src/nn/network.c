@@ -6,6 +6,7 @@
 #include "model/architecture.h"
 #include "model/user_description.h"
 #include "nn/layers/connections.h"
+#include "nn/layers/multi_token_head.h"
 
 #include <math.h>
 
@@ -128,13 +129,18 @@ static void build_block(Graph *graph)
     }
 
     float residual_scale = hparam_multiplier(graph, "residual_scale", 1);
-    Node *x = op_input(graph, SLOT_RESIDUAL, network_residual_width(graph_network(graph)));
+    bool is_head = block_has(graph, "multi_token");
+    Node *x = is_head
+                  ? multi_token_head_input(graph)
+                  : op_input(graph, SLOT_RESIDUAL, network_residual_width(graph_network(graph)));
     for (guint i = 0; i < entries->len; i++) {
         const json_t *entry = entries->pdata[i];
         const char *pre = member_text(entry, "norm"), *post = member_text(entry, "post_norm");
         size_t begin = graph->node_count;
         Node *residual = x;
-        Connection connection = connection_open(graph, json_object_get(entry, "connection"), x);
+        /* A multi-token head has one stream, whatever the other blocks have. */
+        const json_t *described = is_head ? NULL : json_object_get(entry, "connection");
+        Connection connection = connection_open(graph, described, x);
         x = connection.input;
         Node *change =
             layer_named(member_text(entry, "layer"))(graph, pre ? norm(graph, pre, x) : x);
@@ -152,7 +158,7 @@ static void build_block(Graph *graph)
         }
         graph_end_sublayer(graph, begin, residual, change, residual_scale);
     }
-    graph_keep(graph, x, SLOT_RESIDUAL);
+    graph_keep(graph, x, graph->residual_slot);
 }
 
 /* EmbeddingGemma's Dense modules follow the pooling. They are linear, so they can precede it. */
@@ -197,6 +203,22 @@ static void build_output(Network *network)
             graph_claim_module(graph, "output", (Shape){2, {network->n_vocab, network->n_embd}});
 }
 
+/* The other formats leave a head in floats, so an export that only serves them does not run it. */
+static void build_head(Network *network, NetworkLoader *loader)
+{
+    size_t block = network->block_count;
+    Graph head = {block, .residual_slot = network->final_norm.output->slot, .loader = loader};
+    if (network->export->only_to_run || network->pooling != POOLING_NONE ||
+        !multi_token_head_is_stored(&head))
+        return;
+    loader->attention = g_renew(BlockAttention, loader->attention, block + 1);
+    loader->attention[block] = (BlockAttention){ATTENTION_FULL, .kv_block = block};
+    network->has_head = true;
+    network->blocks[block] = network->head_norm = head;
+    build_block(&network->blocks[block]);
+    multi_token_head_norm(&network->head_norm);
+}
+
 static void loader_clear(NetworkLoader *loader)
 {
     g_free(loader->attention);
@@ -223,7 +245,7 @@ static Network *build(const Export *export, NetworkLoader *loader, bool known)
     loader->attention = block_attention_read(export->metadata, known ? loader->options : NULL,
                                              &network->block_count);
     build_embedding(network);
-    network->blocks = g_new0(Graph, network->block_count);
+    network->blocks = g_new0(Graph, network->block_count + 1); /* with room for a head */
     for (size_t i = 0; i < network->block_count; i++) {
         network->blocks[i] = (Graph){i, .loader = loader};
         build_block(&network->blocks[i]);
@@ -284,6 +306,7 @@ Network *network_new(const Export *export, GError **error)
 
     g_auto(NetworkLoader) loader = {.options = json_object_get(description, "runtime")};
     g_autoptr(Network) network = build(export, &loader, true);
+    build_head(network, &loader);
     if (loader.problem) {
         status_set(error, STATUS_FAILED,
                    "%s: does not support calibration, since %s; convert the model again", path,
@@ -295,7 +318,9 @@ Network *network_new(const Export *export, GError **error)
     }
     graph_plan_buffers(&network->embedding);
     graph_plan_buffers(&network->final_norm);
-    for (size_t i = 0; i < network->block_count; i++)
+    if (network->has_head)
+        graph_plan_buffers(&network->head_norm);
+    for (size_t i = 0; i < network_calibrated_blocks(network); i++)
         graph_plan_buffers(&network->blocks[i]);
     return g_steal_pointer(&network);
 }
@@ -315,7 +340,8 @@ void network_free(Network *network)
         return;
     graph_clear(&network->embedding);
     graph_clear(&network->final_norm);
-    for (size_t i = 0; i < network->block_count; i++)
+    graph_clear(&network->head_norm);
+    for (size_t i = 0; i < network_calibrated_blocks(network); i++)
         graph_clear(&network->blocks[i]);
     g_free(network->blocks);
     g_free(network->slots);

@@ -26,8 +26,12 @@ typedef struct {
 
     Graph embedding, final_norm;
     Graph *blocks;
-    size_t block_count;     /* without a multi-token head, which is not run */
-    uint64_t block_weights; /* the sum of the blocks' weight_count */
+    size_t block_count;     /* without a multi-token head */
+    uint64_t block_weights; /* the sum of those blocks' weight_count */
+    /* Only calibration runs a multi-token head. It is one more entry of `blocks`, which follows the
+     * final norm and ends with `head_norm`; see layers/multi_token_head.h. */
+    bool has_head;
+    Graph head_norm;
     Slot *slots;
     size_t slot_count;
 
@@ -42,6 +46,18 @@ typedef struct {
 static inline size_t network_residual_width(const Network *network)
 {
     return network->slots[SLOT_RESIDUAL].width;
+}
+
+/* The blocks that calibration goes through, and the sum of their weight_count. */
+static inline size_t network_calibrated_blocks(const Network *network)
+{
+    return network->block_count + network->has_head;
+}
+
+static inline uint64_t network_calibrated_weights(const Network *network)
+{
+    return network->block_weights +
+           (network->has_head ? network->blocks[network->block_count].weight_count : 0);
 }
 
 /* Reads no weights. Refuses an architecture or a tensor that it cannot run, by name, and any tensor

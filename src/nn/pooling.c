@@ -69,5 +69,5 @@ static bool find_gradient(const void *context G_GNUC_UNUSED, const Network *netw
 
 Loss pooled_loss(void)
 {
-    return (Loss){find_gradient, NULL};
+    return (Loss){.gradient = find_gradient};
 }

@@ -175,6 +175,7 @@ static char *overrides_key_of(const Plan *plan)
 {
     GString *text = g_string_new(NULL);
     append_values(text, plan, OPTION_PRUNE_LAYERS);
+    append_values(text, plan, OPTION_MULTI_TOKEN_HEAD);
     append_values(text, plan, OPTION_OVERRIDE_KV);
     g_string_append(text, plan->is_drop_in ? "drop-in" : "");
     return g_string_free(text, FALSE);

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from support.batch import by_name, refusal
-from support.files import read_gguf
 from support.folders import converted
 from support.hybrids import tiny_deepseek
 from support.programs import RTN, quantplan, quantplan_json
@@ -86,14 +85,10 @@ def test_only_the_latent_and_the_rotated_key_are_cached():
     assert plan["fit"]["kv_cache"] == 2 * 1024 * (64 + 32) * np.float16().itemsize
 
 
-def test_a_multi_token_block_is_left_out_but_an_uncounted_one_is_refused():
+def test_an_uncounted_block_that_is_no_multi_token_head_is_refused():
     folder = tiny_deepseek(blocks=3)
     folder.config["num_hidden_layers"] = 2
     assert "the weights have more layers" in refusal("plan", folder.write(MODEL))
-    folder.tensors["model.layers.2.eh_proj.weight"] = np.ones((64, 128), np.float32)
-    done = quantplan_json("run", folder.write(Path("mtp")), "--type=F32", "-o", "m.gguf")
-    assert done["warning_ids"] == ["multi-token-head-left-out"]
-    assert not [name for name in read_gguf(Path("m.gguf")).tensors if name.startswith("blk.2.")]
 
 
 @pytest.mark.parametrize(

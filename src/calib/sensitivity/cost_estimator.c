@@ -2,6 +2,7 @@
 
 #include "calib/sensitivity/fisher.h"
 #include "encode/encoding.h"
+#include "model/architecture.h"
 #include "model/transforms.h"
 #include "quant/codec.h"
 
@@ -28,6 +29,7 @@ typedef struct {
     GArray *terms;         /* of CostTerm, for the samples at hand */
     /* Over the blocks: what setting every weight to 0 would cost, and the number of weights. */
     double zeroing_cost, weight_count;
+    const Network *network;
 } CostEstimator;
 
 /* `peak` is the greatest magnitude of the tensor's weights. */
@@ -201,20 +203,43 @@ static bool list_terms(CostEstimator *estimator, const FisherDiagonal *sample, G
     return true;
 }
 
+static bool is_of_head(const Network *network, const FisherDiagonal *sample)
+{
+    uint64_t block = 0;
+    return sample->importance && gguf_split_block_name(sample->tensor->name, &block) &&
+           block >= network->block_count;
+}
+
+/* A multi-token head's errors change only how many drafts are accepted, which has no price in KL
+ * divergence. So the head as a whole costs for each weight what the other blocks do, and its own
+ * curvature shares that among its tensors. Returns the factor for that, and takes the head, which
+ * is all that was added since `before`, out of the totals. */
+static double weigh_head(CostEstimator *estimator, const CostEstimator *before)
+{
+    double own_cost = estimator->zeroing_cost - before->zeroing_cost;
+    double weights = estimator->weight_count - before->weight_count;
+    estimator->zeroing_cost = before->zeroing_cost;
+    estimator->weight_count = before->weight_count;
+    return own_cost > 0 ? before->zeroing_cost / before->weight_count * weights / own_cost : 1;
+}
+
 /* A FisherSink. The terms are added up in order, so the threads change no result. */
 static bool add_samples(void *context, const FisherDiagonal *samples, size_t count, GError **error)
 {
     CostEstimator *estimator = context;
     GArray *terms = g_array_set_size(estimator->terms, 0);
+    CostEstimator before = *estimator;
     for (size_t i = 0; i < count; i++)
         if (!list_terms(estimator, &samples[i], error))
             return false;
+    double factor =
+        count > 0 && is_of_head(estimator->network, samples) ? weigh_head(estimator, &before) : 1;
     if (!runtime_spread(estimator->runtime, terms->len, compute_term, estimator, error))
         return false;
     for (guint i = 0; i < terms->len; i++) {
         const CostTerm *term = &g_array_index(terms, CostTerm, i);
         *cost_estimate_at(estimator->estimate, term->tensor, slot_of(term->type)) +=
-            (float)term->cost;
+            (float)(factor * term->cost);
     }
     return true;
 }
@@ -255,7 +280,13 @@ bool cost_estimate(CostEstimate *estimate, const Calibration *calibration, const
     g_autofree bool *sampled = g_new0(bool, count);
     g_autofree Scratch *scratch = g_new0(Scratch, runtime->threads);
     g_autoptr(GArray) terms = g_array_new(FALSE, FALSE, sizeof(CostTerm));
-    CostEstimator estimator = {estimate, runtime, by_source, sampled, scratch, .terms = terms};
+    CostEstimator estimator = {estimate,
+                               runtime,
+                               by_source,
+                               sampled,
+                               scratch,
+                               .terms = terms,
+                               .network = calibration->network};
 
     bool done = runtime_spread(runtime, count, start_costs, &estimator, error) &&
                 fisher_measure(calibration, add_samples, &estimator, error);

@@ -385,7 +385,7 @@ bool fisher_measure(const Calibration *calibration, FisherSink *sink, void *cont
     if (!forecast_tell(&forecast, what.text, runtime, error))
         return false;
     progress_begin(runtime->progress, "Measuring sensitivity",
-                   BACKWARD_PASSES * network->block_weights);
+                   BACKWARD_PASSES * network_calibrated_weights(network));
 
     g_autoptr(GHashTable) by_node = g_hash_table_new_full(NULL, NULL, NULL, node_samples_free);
     /* Predictions count where they do in eval/kld.h. A pooled sequence has one result. */

@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* Raise it when the method or CachedSensitivity changes. A change of encoder is noticed anyway. */
-#define CACHE_VERSION "3"
+#define CACHE_VERSION "4"
 
 /* The plan that fixes the scale is like the ones that people choose: these are its bits per weight
  * in the blocks, and in the embedding and the output layer. */

@@ -2,6 +2,7 @@
 
 #include "export/gguf/layer_types.h"
 #include "export/gguf/nearest_family.h"
+#include "export/gguf/source_tensors.h"
 
 #include <string.h>
 
@@ -50,10 +51,13 @@ uint32_t architecture_select_next(const Architecture *architecture, uint32_t fir
 
 char *architecture_mtp_name(const Architecture *architecture, const char *name)
 {
-    const char *prefix = member_text(mtp_rules(architecture), "block");
-    if (!prefix || !g_str_has_prefix(name, prefix))
-        return NULL;
-    return g_strdup_printf("layers.%u.%s", main_block_count(architecture), name + strlen(prefix));
+    const char *prefix;
+    json_t *replacement;
+    json_object_foreach (json_object_get(mtp_rules(architecture), "prefixes"), prefix, replacement)
+        if (json_is_string(replacement) && g_str_has_prefix(name, prefix))
+            return g_strdup_printf("layers.%u.%s%s", main_block_count(architecture),
+                                   json_string_value(replacement), name + strlen(prefix));
+    return NULL;
 }
 
 /* Whether the weights include a multi-token prediction (MTP) head. transformers does not load that
@@ -61,16 +65,26 @@ char *architecture_mtp_name(const Architecture *architecture, const char *name)
 static bool has_mtp_head(const Architecture *architecture, Export *export)
 {
     const json_t *head = mtp_rules(architecture);
-    const char *key = member_text(head, "count");
+    const json_t *rule =
+        json_object_get(architecture_part(architecture, "tensors"), "blk.N.nextn.eh_proj.weight");
+    const char *key = member_text(head, "count"), *source = member_text(rule, "source");
+    if (!key || !source)
+        return false;
+    g_autofree char *mark = name_in_block(source, main_block_count(architecture));
     bool stored = false;
-    for (size_t i = 0; head && i < export->model->tensor_count; i++)
-        stored |= strstr(export->model->tensors[i].name, member_text(head, "block")) != NULL;
-    if (head && !stored && settings_get(architecture->config, key))
+    for (size_t i = 0; !stored && i < export->model->tensor_count; i++) {
+        const char *name = export->model->tensors[i].name;
+        g_autofree char *renamed = architecture_mtp_name(architecture, name);
+        stored = g_str_has_suffix(renamed ? renamed : name, mark);
+    }
+    const json_t *stated = settings_get(architecture->config, key);
+    if (!stated || (json_is_integer(stated) && json_integer_value(stated) == 0))
+        return stored;
+    if (!stored && !export->head_on_request)
         settings_warn(export->warnings, "no-multi-token-head", architecture->config, key,
                       "the weights have no multi-token head, so the file "
                       "has none");
-    if (stored && settings_get(architecture->config, key) &&
-        settings_count(architecture->config, key) > 1)
+    if (stored && settings_count(architecture->config, key) > 1)
         settings_refuse(architecture->config, key,
                         "llama.cpp runs a multi-token head of one block only; check the value");
     return stored;
@@ -176,13 +190,15 @@ static bool build_block_configs(Architecture *architecture, Export *export, GErr
 {
     JsonSettings *config = architecture->config;
     const json_t *rule = architecture_part(architecture, "layer_types");
-    if (!json_object_get(rule, "other") && !architecture_part(architecture, "block_settings"))
+    if (!json_object_get(rule, "other") && !architecture_part(architecture, "block_settings") &&
+        !mtp_rules(architecture))
         return true;
     size_t listed = json_object_get(rule, "sets_count") ? layer_types_count(config, rule) : 0;
     if (listed > 0)
         json_object_set_new(config->values, member_text(architecture->description, "blocks"),
                             json_integer((json_int_t)listed));
     uint32_t count = main_block_count(architecture);
+    export->head_on_request = json_is_true(json_object_get(mtp_rules(architecture), "on_request"));
     bool head = has_mtp_head(architecture, export);
     if (count > MAX_BLOCKS - (uint32_t)head)
         settings_refuse(config, member_text(architecture->description, "blocks"),

@@ -378,30 +378,24 @@ static int64_t source_block(const char *name)
     return dot && g_ascii_isdigit(dot[1]) ? g_ascii_strtoll(dot + 1, NULL, 10) : -1;
 }
 
-/* DeepSeek stores its multi-token prediction head as one more block, which one tensor marks.
- * transformers does not load that block, and llama.cpp's converter leaves it out. Other heads have
- * names of their own. */
+/* For a multi-token prediction head of a kind that is not converted. */
 static void drop_multi_token_head(const TensorMapping *mapping)
 {
     const Architecture *architecture = mapping->architecture;
-    const char *pattern = member_text(architecture->description, "dropped_block");
-    uint32_t block = architecture_block_count(architecture);
-    g_autofree char *mark = pattern ? name_in_block(pattern, block) : NULL;
-    bool marked = mark && g_hash_table_contains(mapping->sources.by_name, mark), dropped = false;
     const json_t *names = architecture_part(architecture, "dropped_head");
     const Model *model = mapping->export->model;
-    for (size_t i = 0; (marked || names) && i < model->tensor_count; i++) {
-        const char *name = without_prefix(architecture, model->tensors[i].name);
-        if (marked ? source_block(name) != block : !list_has_pattern_for(names, name))
+    bool dropped = false;
+    for (size_t i = 0; names && i < model->tensor_count; i++) {
+        if (!list_has_pattern_for(names, without_prefix(architecture, model->tensors[i].name)))
             continue;
         source_tensors_claim(&mapping->sources, &model->tensors[i]);
         dropped = true;
     }
     if (dropped)
         warnings_add(mapping->export->warnings, "multi-token-head-left-out",
-                     "%s: left out the multi-token prediction head%s, which only speculative "
+                     "%s: left out the multi-token prediction head, which only speculative "
                      "decoding uses",
-                     model->path, marked ? text_short(" in layer %u", block).text : "");
+                     model->path);
 }
 
 /* AutoGPTQ's early releases saved a bias of zeros for each layer that has none. */

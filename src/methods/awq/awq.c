@@ -38,9 +38,9 @@ void *awq_prepare(Refinement *refinement)
     g_autofree char *name = gguf_get_string(network->export->metadata, "general.architecture");
     g_autoptr(json_t) description = architecture_describe(network->export->model, name);
     Awq *awq = g_new(Awq, 1);
-    *awq = (Awq){refinement, g_new(AwqFold *, network->block_count),
-                 .block_count = network->block_count};
-    for (size_t block = 0; block < network->block_count; block++) {
+    *awq = (Awq){refinement, g_new(AwqFold *, network_calibrated_blocks(network)),
+                 .block_count = network_calibrated_blocks(network)};
+    for (size_t block = 0; block < network_calibrated_blocks(network); block++) {
         const Graph *graph = &network->blocks[block];
         AwqFold *folds = awq->folds[block] = g_new0(AwqFold, graph->group_count + 1);
         for (size_t i = 0; i < graph->group_count; i++)

@@ -64,7 +64,7 @@ void *gptq_prepare(Refinement *refinement)
     if (refinement->target.method->guided)
         precomputed_codes_reserve(
             refinement, refinement_tensor(refinement, network->token_embedding->parameter.weight));
-    for (size_t block = 0; block < network->block_count; block++) {
+    for (size_t block = 0; block < network_calibrated_blocks(network); block++) {
         for (size_t g = 0; g < network->blocks[block].group_count; g++) {
             const LinearGroup *group = &network->blocks[block].groups[g];
             for (size_t i = 0; group->kind != GROUP_ROUTER && i < group->count; i++)
@@ -112,7 +112,7 @@ unsigned gptq_add_cost(const void *state, const Calibration *calibration, Foreca
     forecast->disk += pass.disk;
 
     size_t widest = 0, widest_kept = 0;
-    for (size_t block = 0; block < network->block_count; block++) {
+    for (size_t block = 0; block < network_calibrated_blocks(network); block++) {
         for (size_t i = 0; i < network->blocks[block].group_count; i++) {
             const LinearGroup *group = &network->blocks[block].groups[i];
             if (group->kind == GROUP_ROUTER)
@@ -333,7 +333,9 @@ static bool quantize_block(void *context, const Graph *graph, GError **error)
 {
     GptqRun *run = context;
     const Activations *residual = hidden_state_residual(run->models.student.state);
-    if (run->entering && !activations_copy(residual, 0, run->entering, 0, residual->count, error))
+    /* Training takes the residual to be as wide as the other blocks'. */
+    bool trains = run->entering && graph->residual_slot == SLOT_RESIDUAL;
+    if (trains && !activations_copy(residual, 0, run->entering, 0, residual->count, error))
         return false;
     for (size_t i = 0; i < graph->group_count; i++) {
         const LinearGroup *group = &graph->groups[i];
@@ -349,7 +351,7 @@ static bool quantize_block(void *context, const Graph *graph, GError **error)
         run->calibration->runtime.progress->done +=
             portion(GPTQ_PASSES * graph->weight_count, i, i + 1, graph->group_count);
     }
-    if (run->entering && !train_block(run, graph, error))
+    if (trains && !train_block(run, graph, error))
         return false;
 
     /* Experts were stored as they were quantized. */
@@ -361,6 +363,17 @@ static bool quantize_block(void *context, const Graph *graph, GError **error)
     g_array_set_size(run->linears, 0);
     g_ptr_array_set_size(run->views, 0);
     return true;
+}
+
+static bool quantize_output(void *context, GError **error)
+{
+    GptqRun *run = context;
+    const Network *network = run->calibration->network;
+    InputStats *stats = &run->quantizer.stats;
+    return teacher_student_gather_output(&run->models, stats, error) &&
+           gptq_use_stats(&run->quantizer, INPUT_DAMPING(network->n_embd, stats->tokens), error) &&
+           gptq_quantize_in_slabs(
+               &run->quantizer, refinement_tensor(run->refinement, network->output.weight), error);
 }
 
 /* The codes are in the store, so a checkpoint needs only the counts that are reported at the end.
@@ -409,7 +422,10 @@ bool gptq_run(void *state, const Calibration *calibration, GPtrArray *warnings, 
     BlockWalk walk = {CHECKPOINT_NAME, {&run.models.teacher, &run.models.student},
                       quantize_block,  save_counts,
                       load_counts,     &run,
-                      warnings,        warnings->len};
+                      warnings,        .first_warning = warnings->len};
+    if (!network->pooling && !is_tied(network) &&
+        precomputed_codes_exist(refinement, refinement_tensor(refinement, network->output.weight)))
+        walk.output = quantize_output;
     if ((refinement->target.method->guided && !measure_gradients(&run, error)) ||
         !start_models(&run, error))
         return false;
@@ -426,13 +442,7 @@ bool gptq_run(void *state, const Calibration *calibration, GPtrArray *warnings, 
     if (run.schedule.steps)
         progress_tell(runtime->progress,
                       text_short("Training lowered the held-out error in %zu of %zu blocks",
-                                 run.blocks_improved, network->block_count)
+                                 run.blocks_improved, network_calibrated_blocks(network))
                           .text);
-    size_t output = refinement_tensor(refinement, network->output.weight);
-    if (network->pooling || is_tied(network) || !precomputed_codes_exist(refinement, output))
-        return true;
-    InputStats *stats = &run.quantizer.stats;
-    return teacher_student_gather_output(&run.models, stats, error) &&
-           gptq_use_stats(&run.quantizer, INPUT_DAMPING(network->n_embd, stats->tokens), error) &&
-           gptq_quantize_in_slabs(&run.quantizer, output, error);
+    return true;
 }

@@ -48,7 +48,7 @@ static uint64_t lay_out(const Network *network, size_t tokens, CalibStore *store
                         GHashTable *offsets)
 {
     uint64_t elements = 0;
-    for (size_t block = 0; block < network->block_count; block++) {
+    for (size_t block = 0; block < network_calibrated_blocks(network); block++) {
         for (size_t g = 0; g < network->blocks[block].group_count; g++) {
             const LinearGroup *group = &network->blocks[block].groups[g];
             for (size_t i = 0; group->kind == GROUP_DENSE && i <= group->count; i++) {

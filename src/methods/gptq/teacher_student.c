@@ -197,8 +197,7 @@ bool teacher_student_gather_output(TeacherStudent *models, InputStats *stats, GE
     size_t floats = teacher->length * teacher->width;
     g_autofree float *inputs = g_new(float, floats);
     g_autofree float *target = g_new(float, floats);
-    if (!forward_finish(&models->teacher, error) || !forward_finish(&models->student, error) ||
-        !input_stats_start(stats, teacher->width, 0, error))
+    if (!input_stats_start(stats, teacher->width, 0, error))
         return false;
     for (size_t i = 0; i < models->n_train; i++) {
         if (!activations_read(teacher, i, 1, target, error) ||

@@ -55,5 +55,5 @@ bool teacher_student_gather(TeacherStudent *models, const LinearGroup *group,
                             const float *token_weights, InputStats *stats, GError **error);
 /* Takes both to the end of a sublayer, once its last group is quantized. */
 bool teacher_student_end_sublayer(TeacherStudent *models, const LinearGroup *last, GError **error);
-/* After the last block: applies the final norm, and gathers the output layer's stats. */
+/* Gathers the output layer's stats, once both models are through the final norm. */
 bool teacher_student_gather_output(TeacherStudent *models, InputStats *stats, GError **error);

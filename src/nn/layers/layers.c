@@ -43,6 +43,8 @@ bool block_has(Graph *graph, const char *condition)
         return graph_attention(graph)->attention == ATTENTION_NONE;
     if (g_str_equal(condition, "per_layer_input"))
         return hparam_count(graph, "embedding_length_per_layer_input", 0, 0, MAX_HEAD_DIM) > 0;
+    if (g_str_equal(condition, "multi_token"))
+        return graph->block == graph_network(graph)->block_count;
     if (g_str_equal(condition, "first_block"))
         return graph->block == 0;
     if (g_str_equal(condition, "parallel_residual"))

@@ -12,7 +12,9 @@ Node *op_input(Graph *graph, int slot, size_t width);
 /* The row of an embedding [rows, width] for each token, or for its position. */
 Node *op_token_lookup(Graph *graph, const char *name, size_t rows, size_t width);
 Node *op_position_lookup(Graph *graph, const char *name, size_t rows, size_t width);
-/* Its first row, for every token. */
+/* The row of a claimed embedding for the token after each. */
+Node *op_next_token_lookup(Graph *graph, const ExportTensor *embedding, size_t width);
+/* An embedding's first row, for every token. */
 Node *op_first_row(Graph *graph, const char *name, size_t rows, size_t width);
 
 /* W x + bias.  W: [rows, x->width] */

@@ -276,6 +276,12 @@ const char *layout_ignores(const Layout *layout, OptionId option)
         return layout->catalog->export->family ? NULL : "the output is not for ComfyUI";
     case OPTION_STREAM:
         return model_is_remote(layout->catalog->model) ? NULL : "the weights are on this machine";
+    case OPTION_MULTI_TOKEN_HEAD:
+        if (!format->container->describes_model)
+            return "the format is not gguf";
+        return layout->catalog->export->had_head
+                   ? NULL
+                   : "the source has no multi-token head that converts";
     case OPTION_PRUNE_LAYERS:
     case OPTION_OVERRIDE_KV:
         return format->container->describes_model ? NULL : "the format is not gguf";

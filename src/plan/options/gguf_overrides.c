@@ -105,8 +105,33 @@ static GArray *pruned_blocks(const Plan *plan)
     return parse_blocks(list ? list : "");
 }
 
+/* Prunes the blocks of a multi-token head that is not wanted. */
+static bool settle_head(Export *export, const Plan *plan, GError **error)
+{
+    uint64_t blocks = gguf_arch_count(export->metadata, "block_count", 0, 0);
+    uint64_t in_head = gguf_arch_count(export->metadata, "nextn_predict_layers", 0, 0);
+    export->had_head = in_head > 0 && in_head < blocks && blocks <= export->tensor_count;
+    bool stated = plan_text(plan, OPTION_MULTI_TOKEN_HEAD) != NULL;
+    bool wanted =
+        stated ? plan_says(plan, OPTION_MULTI_TOKEN_HEAD, "true") : !export->head_on_request;
+    if (!export->had_head || wanted)
+        return true;
+    if (!stated)
+        warnings_add(
+            export->warnings, "multi-token-head-left-out",
+            "%s: left out the multi-token prediction head, which only speculative "
+            "decoding uses and older releases of llama.cpp refuse; --multi-token-head keeps it",
+            export->model->path);
+    g_autoptr(GArray) pruned = g_array_new(FALSE, FALSE, sizeof(unsigned));
+    for (unsigned block = (unsigned)(blocks - in_head); block < blocks; block++)
+        g_array_append_val(pruned, block);
+    return prune_export(export, pruned, error);
+}
+
 bool overrides_edit_export(Export *export, const Plan *plan, GError **error)
 {
+    if (!settle_head(export, plan, error))
+        return false;
     overrides_edit_metadata(export->metadata, plan);
     for (size_t i = 0; i < plan_count(plan, OPTION_OVERRIDE_KV); i++)
         if (g_str_has_prefix(plan_value(plan, OPTION_OVERRIDE_KV, i)->text, "tokenizer.ggml.pre="))

@@ -405,6 +405,8 @@ const Option options[OPTION_COUNT] = {
                              "Remove these blocks, and renumber the rest",
                              .allowed = "numbers from 0 and ranges, such as 3,20-23",
                              .normalize = overrides_normalize_blocks},
+    [OPTION_MULTI_TOKEN_HEAD] = {"multi-token-head", OPTION_KIND_SWITCH, NULL,
+                                 "Keep the head that drafts tokens, or leave it out", SWITCH},
     [OPTION_OVERRIDE_KV] = {"override-kv", OPTION_KIND_LIST, "KEY=VALUE",
                             "Set metadata, as in general.name=str:Mine",
                             .allowed = "a key, =, then int:, float:, bool: or str: and the value",

@@ -50,6 +50,7 @@ typedef enum {
     OPTION_FAMILY,
     OPTION_STREAM,
     OPTION_PRUNE_LAYERS, /* from here to OPTION_IMATRIX_SKIP, those of gguf_overrides.h */
+    OPTION_MULTI_TOKEN_HEAD,
     OPTION_OVERRIDE_KV,
     OPTION_IMATRIX_ONLY,
     OPTION_IMATRIX_SKIP,
