@@ -41,6 +41,7 @@ embedded_data += \
 	data/architectures/camembert.json \
 	data/architectures/cohere2.json \
 	data/architectures/deepseek_v3.json \
+	data/architectures/deepseek_v4.json \
 	data/architectures/gemma2.json \
 	data/architectures/gemma3.json \
 	data/architectures/gemma3_text.json \

@@ -16,7 +16,7 @@ enum { COUNT = 3, LENGTH = 70, TOKENS = COUNT * LENGTH, WIDTH = 22, SEVERAL_SLAB
 
 typedef struct {
     const char *architecture;
-    const char *hparams; /* beyond the common ones; a number with a point is a float */
+    const char *hparams; /* beyond the common ones; with a point a float, with commas a list */
     const char
         *optional; /* tensors that a model need not have, of every block if they start with . */
     size_t n_vocab, unscored;
@@ -41,6 +41,25 @@ typedef struct {
             "expert_shared_count=1 leading_dense_block_count=1 attention.kv_lora_rank=9 "          \
             "rope.dimension_count=4 "
 
+#define STREAMS                                                                                    \
+    EXPERTS "expert_used_count=3 hyper_connection.count=2 attention.indexer.head_count=3 "         \
+            "attention.indexer.key_length=10 "
+#define QWEN4                                                                                      \
+    HYBRID STREAMS                                                                                 \
+        "hyper_connection.low_rank=5 attention.compress_ratios=3 ple.layers=0 "                    \
+        "ple.ngram_size=3 ple.heads_per_ngram=1 ple.conv_kernel=2 ple.eos_token_id=7 "             \
+        "ple.layer_multipliers=11,13,17 ple.head_offsets=0,29 ple.head_vocab_sizes=29,31 "         \
+        "embedding_length_per_layer_input=9 "
+#define DEEPSEEK4                                                                                  \
+    STREAMS                                                                                        \
+    "hyper_connection.sinkhorn_iterations=3 hyper_connection.epsilon=0.01 "                        \
+    "attention.sliding_window=5 attention.q_lora_rank=7 attention.output_group_count=2 "           \
+    "attention.output_lora_rank=6 attention.compress_rope_freq_base=300.0 "                        \
+    "rope.dimension_count=4 expert_gating_func=4 expert_shared_count=1 hash_layer_count=1 "
+/* A step in the weights would change such an indexer's choices, so their gradients are not checked.
+ */
+#define FEW_KEYS "attention.indexer.top_k=6 "
+
 static const NetworkCase cases[] = {
     {"llama", "", "", SEVERAL_SLABS, 40},
     {"qwen3", "", "output.weight .attn_q.bias .attn_q_norm.weight .attn_k_norm.weight", 50, 0},
@@ -63,6 +82,11 @@ static const NetworkCase cases[] = {
      ".attn_q_norm.weight blk.0.attn_v.weight .layer_output_scale.weight", 50, 0},
     {"gemma4", GEMMA4 EXPERTS "expert_used_count=3", "output.weight .ffn_down_exps.scale", 50, 0},
     {"deepseek2", LATENT "attention.q_lora_rank=7", "blk.1.exp_probs_b.bias", 50, 0},
+    {"qwen4exp", QWEN4 "attention.indexer.top_k=90 full_attention_interval=1",
+     "per_layer_token_embd.weight", 50, 0},
+    {"qwen4exp", QWEN4 FEW_KEYS, "per_layer_token_embd.weight", 50, 0},
+    {"deepseek4", DEEPSEEK4 "attention.compress_ratios=7", "", 50, 0},
+    {"deepseek4", DEEPSEEK4 FEW_KEYS "attention.compress_ratios=4", "", 50, 0},
     {"deepseek2", LATENT, ".attn_q.weight .attn_kv_b.weight", 50, 0},
     {"kimi-k3",
      LATENT "attn_res.block_size=1 activation.situ_beta=1.5 activation.situ_linear_beta=2.0 "
@@ -85,7 +109,13 @@ static void set_hparams(GgufMetadata *metadata, const char *text)
     g_auto(GStrv) words = g_strsplit_set(text, " =", -1);
     for (char **word = words; word[0] && word[1]; word += 2) {
         g_autofree char *key = gguf_arch_key(metadata, word[0]);
-        if (strchr(word[1], '.'))
+        g_auto(GStrv) listed = g_strsplit(word[1], ",", -1);
+        g_autofree uint64_t *numbers = g_new(uint64_t, g_strv_length(listed));
+        for (size_t i = 0; listed[i]; i++)
+            numbers[i] = strtoul(listed[i], NULL, 10);
+        if (listed[1])
+            gguf_set_numbers(metadata, key, GGUF_U64, numbers, g_strv_length(listed));
+        else if (strchr(word[1], '.'))
             gguf_set_f32(metadata, key, strtof(word[1], NULL));
         else
             gguf_set_u32(metadata, key, (uint32_t)strtoul(word[1], NULL, 10));
@@ -110,6 +140,15 @@ static void supply_tensor(RandomTensors *all, const char *message)
     bool is_small = g_str_has_suffix(own, "ssm_a") || g_str_has_suffix(own, "_res_score.weight");
     for (size_t i = 0; is_small && i < shape.dims[0]; i++)
         tensor->values[i] = -0.2F * fabsf(tensor->values[i]);
+    /* The n-gram gate takes a root, whose slope near 0 no step could follow; test_ops.c checks it.
+     */
+    if (strstr(own, "ple_norm_key"))
+        memset(tensor->values, 0, shape_elements(&shape) * sizeof(float));
+    /* Gates would leave a sublayer's input so short that its gradients drown in rounding. */
+    for (size_t i = 0; g_pattern_match_simple("*.hc_*_norm.*", own) && i < shape.dims[0]; i++)
+        tensor->values[i] *= 3;
+    for (size_t i = 0; strstr(own, "tid2eid") && i < shape_elements(&shape); i++)
+        tensor->values[i] = (float)g_rand_int_range(all->random, 0, 3);
 }
 
 static Trial *trial_new(const NetworkCase *given)
@@ -177,7 +216,7 @@ static bool see_lookup(void *context G_GNUC_UNUSED, const OutputGradients *seen,
 {
     for (size_t i = 0; i < seen->rows; i++)
         add_to_row(seen->node->parameter.weight, seen->indices[i], 1,
-                   seen->gradients + i * seen->node->width);
+                   seen->gradients + i * seen->node->parameter.weight->view->columns);
     return true;
 }
 
@@ -248,7 +287,7 @@ static double loss_of(void *context, uint64_t *routes)
         assert_true(block_read(&run.block, &network->blocks[i], &trial->runtime, NULL) &&
                     forward_block(&run, &(InputObserver){note_routes, routes}, NULL));
     assert_true(forward_finish(&run, NULL));
-    g_autofree double *p = probabilities(trial, hidden_state_residual(run.state)->memory, TOKENS);
+    g_autofree double *p = probabilities(trial, hidden_state_output(run.state)->memory, TOKENS);
     double loss = 0;
     for (size_t i = 0; i < TOKENS; i++)
         if (i % LENGTH >= trial->given->unscored)
@@ -258,6 +297,9 @@ static double loss_of(void *context, uint64_t *routes)
 
 static void check_gradient(Trial *trial, const ExportTensor *tensor)
 {
+    /* supply_tensor holds still the gate that this feeds. */
+    if (strstr(tensor->name, "ple_key"))
+        return;
     RandomTensor *held = random_tensor_of(tensor);
     if (!gradient_matches(trial->all, held->values, held->gradient,
                           shape_elements(&held->view.shape), loss_of, trial))
@@ -267,6 +309,8 @@ static void check_gradient(Trial *trial, const ExportTensor *tensor)
 static void test_gradients_match_finite_differences(void **state G_GNUC_UNUSED)
 {
     for (const NetworkCase *given = cases; given < cases + G_N_ELEMENTS(cases); given++) {
+        if (strstr(given->hparams, FEW_KEYS))
+            continue;
         g_autoptr(Trial) trial = trial_new(given);
         const Network *network = trial->network;
         find_gradients(trial);

@@ -101,7 +101,15 @@ void indexer_select_pools(Graph *graph, Node *x, AttentionOptions *attention)
 {
     if (!arch_flag(graph, "mean_pooled_indexer"))
         return;
-    size_t pool = hparam_count(graph, "attention.compress_ratios", 0, 2, MAX_POOL);
+    size_t pool = hparam_count(graph, "attention.compress_ratios", 0, 0, MAX_POOL);
+    /* Some converted files have no pools, and llama.cpp then attends to every token. */
+    if (pool == 0) {
+        static const char *const unused[] = {"indexer.q_proj.weight", "indexer.q_norm.weight",
+                                             "indexer.k_proj.weight", "indexer.k_norm.weight"};
+        for (size_t i = 0; i < G_N_ELEMENTS(unused); i++)
+            graph_ignore(graph, unused[i]);
+        return;
+    }
     size_t n_head = hparam_count(graph, "attention.indexer.head_count", 0, 1, MAX_HEADS);
     size_t head_dim = hparam_count(graph, "attention.indexer.key_length", 0, 1, MAX_HEAD_DIM);
     size_t top_k = hparam_count(graph, "attention.indexer.top_k", 0, pool, MAX_TOP_K);

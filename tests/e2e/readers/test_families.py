@@ -99,7 +99,8 @@ def test_the_converters_file_has_the_same_tensors_and_runs_alike(saved, tmp_path
     a, b = (read_gguf(file).tensors for file in (saved.gguf, theirs))
 
     def alike(x, y):
-        x, y = ((decode(t) if t.type == "MXFP4" else t.array()).squeeze() for t in (x, y))
+        x, y = (decode(t).reshape(t.shape) if t.type == "MXFP4" else t.array() for t in (x, y))
+        x, y = x.squeeze(), y.squeeze()
         return x.shape == y.shape and np.allclose(x, y, rtol=1e-6, atol=1e-7)
 
     different = {n for n in a | b if n not in a or n not in b or not alike(a[n], b[n])}
