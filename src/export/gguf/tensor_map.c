@@ -57,9 +57,6 @@ static bool index_tensors(TensorMapping *mapping, GError **error)
     for (size_t i = 0; i < model->tensor_count; i++) {
         Tensor *tensor = &model->tensors[i];
         const char *name = without_prefix(mapping->architecture, tensor->name);
-        const char *alias = member_text(mapping->architecture->description, "layers_also_named");
-        if (alias && g_str_has_prefix(name, alias))
-            name = export_keep(mapping->export, g_strconcat("layers.", name + strlen(alias), NULL));
         char *renamed = architecture_mtp_name(mapping->architecture, name);
         name = with_parts_renamed(mapping, renamed ? export_keep(mapping->export, renamed) : name);
         const Tensor *duplicate = g_hash_table_lookup(mapping->sources.by_name, name);
