@@ -154,10 +154,13 @@ static bool take(Model *model, const char *file, GError **error)
     if (!description || !description_check_whole(path, description, error) ||
         !check_runtime(path, description, member_text(description, "architecture"), error))
         return false;
+    /* The variants that a built-in family has are known to run by its layers too. */
+    g_autoptr(json_t) built_in = architecture_built_in(member_text(description, "architecture"));
+    const json_t *known = json_object_get(built_in, "variants");
     const char *variant;
     json_t *condition;
     json_object_foreach (json_object_get(description, "variants"), variant, condition)
-        if (!check_runtime(path, description, variant, error))
+        if (!json_object_get(known, variant) && !check_runtime(path, description, variant, error))
             return false;
 
     warnings_add(model->warnings, "user-description", "%s: is read by your description %s%s",

@@ -286,9 +286,7 @@ static bool resolve_entry(const TargetIndex *targets, const char *module, const 
     bool interleaved = g_strcmp0(transform, "interleave_heads") == 0;
     if (interleaved)
         target->span.head_rows = head_rows_of(model, entry->tensor, target->span.count);
-    bool tiles = json_object_get(targets->conversion, "tiling") != NULL;
-    if ((interleaved && target->span.head_rows == 0) ||
-        (tiles && !find_tiling(model, entry->rule, target)))
+    if ((interleaved && target->span.head_rows == 0) || !find_tiling(model, entry->rule, target))
         return status_fail(error,
                            "%s: its metadata does not say how %s divides into heads; merge the "
                            "LoRA into the model's safetensors instead",
