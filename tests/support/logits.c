@@ -1,9 +1,11 @@
-/* Usage: logits MODEL LENGTH THREADS OUTPUT TOKEN...
+/* Usage: logits [--drafts] MODEL LENGTH THREADS OUTPUT TOKEN...
  *
  * Writes the runtime's logits after each token, as float32, for sequences of LENGTH tokens. Only
  * the first sequence stays in memory, and the vocabulary is taken in slabs.
  *
- * MODEL may be a manifest. It then stands for what its method hands to the encoders. */
+ * MODEL may be a manifest. It then stands for what its method hands to the encoders.
+ *
+ * With --drafts, MODEL is a GGUF, and the logits are its multi-token head's. */
 #include "nn/logits.h"
 #include "encode/quantized_model.h"
 #include "job/method_run.h"
@@ -16,11 +18,30 @@
 
 enum { SLAB = 100, FIRST_TOKEN = 5 };
 
+static Activations *run_with_head(const Network *network, const Sequences *sequences,
+                                  const Runtime *runtime, GError **error)
+{
+    g_auto(ModelRun) run = {0};
+    g_assert(network->has_head);
+    if (!model_run_start(&run, network, sequences, NULL, PASS_FORWARD, runtime, error))
+        return NULL;
+    const Graph *ends[] = {&network->final_norm, &network->blocks[network->block_count],
+                           &network->head_norm};
+    for (size_t i = 0; i < network->block_count + G_N_ELEMENTS(ends); i++) {
+        const Graph *graph =
+            i < network->block_count ? &network->blocks[i] : ends[i - network->block_count];
+        if (!block_read(&run.block, graph, runtime, error) || !forward_block(&run, NULL, error))
+            return NULL;
+    }
+    return g_steal_pointer(&run.state->slots[network->head_norm.residual_slot]);
+}
+
 static bool write_logits(const Network *network, const Sequences *sequences, const Runtime *runtime,
-                         const char *path, GError **error)
+                         bool drafts, const char *path, GError **error)
 {
     size_t tokens = sequences->count * sequences->length, vocabulary = network->n_vocab;
-    g_autoptr(Activations) finished = forward_run(network, sequences, runtime, error);
+    g_autoptr(Activations) finished =
+        (drafts ? run_with_head : forward_run)(network, sequences, runtime, error);
     g_autofree float *hidden = g_new(float, tokens * network->n_embd);
     g_autofree float *some = g_new(float, tokens *SLAB);
     g_autofree float *all = g_new(float, tokens *vocabulary);
@@ -77,6 +98,9 @@ static Model *open_unrounded(Planned *planned, const char *path, GError **error)
 
 int main(int count, char **words)
 {
+    bool drafts = count > 1 && strcmp(words[1], "--drafts") == 0;
+    count -= drafts;
+    words += drafts;
     if (count <= FIRST_TOKEN)
         return 2;
     size_t length = strtoul(words[2], NULL, 10);
@@ -96,7 +120,7 @@ int main(int count, char **words)
         runtime.float32 = true;
         runtime.batch = 2;
         runtime.memory = length * network->n_embd * sizeof(float);
-        if (write_logits(network, sequences, &runtime, words[4], &error))
+        if (write_logits(network, sequences, &runtime, drafts, words[4], &error))
             return 0;
     }
     fprintf(stderr, "%s\n", error->message);

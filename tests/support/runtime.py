@@ -10,11 +10,21 @@ from support.files import read_gguf
 from support.programs import DRIVERS, run
 
 
-def runtime_logits(model: Path, ids: NDArray[np.int64], threads: int = 2) -> NDArray[np.float32]:
+def runtime_logits(
+    model: Path, ids: NDArray[np.int64], threads: int = 2, drafts: bool = False
+) -> NDArray[np.float32]:
     """After each token of each sequence. `make check` builds the program."""
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "logits"
-        run(DRIVERS / "logits", model, ids.shape[1], threads, output, *ids.flat)
+        run(
+            DRIVERS / "logits",
+            *["--drafts"] * drafts,
+            model,
+            ids.shape[1],
+            threads,
+            output,
+            *ids.flat,
+        )
         return np.fromfile(output, np.float32).reshape(*ids.shape, -1)
 
 

@@ -27,5 +27,7 @@ void multi_token_head_norm(Graph *graph)
     /* A head's own output layer is a copy of the model's, which serves in its place. */
     graph_ignore(graph, "nextn.shared_head_head.weight");
     Node *x = op_input(graph, graph->residual_slot, graph_network(graph)->n_embd);
-    graph_keep(graph, norm(graph, "nextn.shared_head_norm", x), graph->residual_slot);
+    NormOptions options = {x->width, .centred = arch_flag(graph, "centred_head_norm"),
+                           .epsilon = graph_network(graph)->norm_epsilon};
+    graph_keep(graph, op_norm(graph, "nextn.shared_head_norm", x, options), graph->residual_slot);
 }
