@@ -15,6 +15,7 @@ embedded_data += \
 	data/kimi_delta.json \
 	data/layers.json \
 	data/llama_quantize.json \
+	data/lone_encoders.json \
 	data/lora_keys.json \
 	data/lora_modules.json \
 	data/lora_renames.json \

@@ -101,6 +101,7 @@ libengine_a_SOURCES += \
 	src/export/gguf/integer_tensors.c src/export/gguf/integer_tensors.h \
 	src/export/gguf/joined_sources.c src/export/gguf/joined_sources.h \
 	src/export/gguf/layer_types.c src/export/gguf/layer_types.h \
+	src/export/gguf/lone_encoder.c src/export/gguf/lone_encoder.h \
 	src/export/gguf/model_card.c src/export/gguf/model_card.h \
 	src/export/gguf/nearest_family.c src/export/gguf/nearest_family.h \
 	src/export/gguf/pooling.h \

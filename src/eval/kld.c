@@ -248,7 +248,9 @@ bool kld_measure(KldBaseline *baseline, const Model *copy, const Runtime *runtim
             return false;
         copy = whole;
     }
-    g_autoptr(Export) export = export_gguf(copy, error);
+    /* An export that is only to be run has not been changed to suit llama.cpp. */
+    g_autoptr(Export) export =
+        network->export->only_to_run ? export_gguf_to_run(copy, error) : export_gguf(copy, error);
     g_autoptr(Network) other = export ? network_new(export, error) : NULL;
     if (!other)
         return false;

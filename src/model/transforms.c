@@ -309,6 +309,26 @@ View *view_new_first_rows(const View *source, uint64_t rows)
     return view;
 }
 
+static bool read_mean_rows(const View *view, uint64_t first_row G_GNUC_UNUSED, size_t rows,
+                           float *weights, GError **error)
+{
+    size_t columns = view->columns;
+    g_autofree float *all = g_new(float, view->rows *columns);
+    if (!view_read(((const TransformView *)view)->source, 0, view->rows, all, error))
+        return false;
+    for (size_t i = 0; i < rows * columns; i++) {
+        weights[i] = 0;
+        for (uint64_t row = 0; row < view->rows; row++)
+            weights[i] += all[row * columns + i % columns] / (float)view->rows;
+    }
+    return true;
+}
+
+View *view_new_mean_rows(const View *source)
+{
+    return &transform_new(source, read_mean_rows, &source->shape, type_get(TYPE_F32))->view;
+}
+
 static bool read_two_rows(const View *view, uint64_t first_row, size_t rows, float *weights,
                           GError **error)
 {

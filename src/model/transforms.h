@@ -53,6 +53,9 @@ View *view_new_scaled_runs(const View *source, const View *factors);
 /* The first rows of a matrix or vector, which can be copied from the file if the source's can. */
 View *view_new_first_rows(const View *source, uint64_t rows);
 
+/* A matrix of a few rows, each of which is the mean of the source's. */
+View *view_new_mean_rows(const View *source);
+
 #define VIEW_ZERO_ROW UINT64_MAX
 /* Two rows of a matrix. Either may be VIEW_ZERO_ROW, which is a row of zeros. */
 View *view_new_two_rows(const View *source, uint64_t first, uint64_t second);

@@ -1,6 +1,8 @@
 #include "nn/inference_memory.h"
 
 #include "base/integers.h"
+#include "export/gguf/task.h"
+#include "export/gguf/tensor_table.h"
 #include "model/architecture.h"
 #include "nn/ops/op.h"
 #include "nn/ops/stream_softmax.h"
@@ -35,7 +37,7 @@ static bool has_recurrent_blocks(const Export *export)
 static uint64_t cells_of(const InferenceMemory *memory, uint64_t window)
 {
     uint64_t cells = round_up(memory->context, CELL_MULTIPLE);
-    if (window == 0)
+    if (window == 0 || memory->is_encoder)
         return cells;
     return round_up(MIN(cells, window + MIN(memory->context, MICRO_BATCH)), CELL_MULTIPLE);
 }
@@ -89,7 +91,8 @@ static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory
         }
         if (node->op != &OP_ATTENTION)
             continue;
-        if (!type_fits(type, cache->key_dim) || !type_fits(type, cache->value_dim)) {
+        if (!memory->is_encoder &&
+            (!type_fits(type, cache->key_dim) || !type_fits(type, cache->value_dim))) {
             g_autofree char *name = g_ascii_strdown(type->name, -1);
             return status_fail(error,
                                "%s: llama.cpp cannot cache heads of %zu as %s, whose blocks "
@@ -100,7 +103,7 @@ static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory
         peaks->queries = MAX(peaks->queries, node->inputs[0]->width);
         peaks->cached = MAX(peaks->cached, cached);
         peaks->window = MAX(peaks->window, window);
-        if (cache->owner)
+        if (cache->owner || memory->is_encoder)
             continue;
         memory->caching_blocks++;
         memory->sliding_blocks += window > 0;
@@ -116,7 +119,8 @@ static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory
 static uint64_t compute_bytes(const Network *network, const InferenceMemory *memory,
                               const ComputePeaks *peaks)
 {
-    uint64_t batch = MIN(memory->context, MICRO_BATCH), cells = cells_of(memory, 0);
+    uint64_t batch = memory->is_encoder ? memory->context : MIN(memory->context, MICRO_BATCH);
+    uint64_t cells = cells_of(memory, 0);
     uint64_t n_vocab = MIN(network->n_vocab, UINT32_MAX), per_layer_inputs = 0;
     for (size_t i = 0; i < network->embedding.node_count; i++) {
         const Node *node = network->embedding.nodes[i];
@@ -132,7 +136,7 @@ static uint64_t compute_bytes(const Network *network, const InferenceMemory *mem
     uint64_t copy = memory->cache_type == type_get(TYPE_F32) ? 2 * cells * peaks->cached : 0;
     uint64_t in_block = masks + copy + 2 * peaks->state_bytes +
                         4 * batch * MAX(peaks->hidden, 3 * per_layer_inputs);
-    uint64_t at_logits = 4 * batch * (n_vocab + 2 * network->n_embd);
+    uint64_t at_logits = memory->is_encoder ? 0 : 4 * batch * (n_vocab + 2 * network->n_embd);
     return 4 * batch * around + MAX(in_block, at_logits) + 4 * n_vocab;
 }
 
@@ -165,6 +169,9 @@ bool inference_memory_find(const Export *export, InferenceMemory *memory, GPtrAr
     /* llama.cpp runs phi3, whose period is 0, without a window. */
     bool slides = json_number_value(json_object_get(options, "window_period")) > 0;
     g_autoptr(Network) network = network_outline(export, options);
+    memory->is_encoder = description && task_is_encoder(metadata);
+    memory->lacks_output = memory->is_encoder &&
+                           !json_object_get(json_object_get(description, "tensors"), GGUF_OUTPUT);
     ComputePeaks peaks = {0};
     memory->blocks = network->block_count;
     for (size_t i = 0; i < network->block_count; i++)
@@ -199,8 +206,13 @@ char *inference_memory_flags(const InferenceMemory *memory)
     /* Left alone, the server moves layers to the CPU until a margin of its own is free, and keeps
      * gigabytes of earlier prompts, and copies of windows and states. */
     const char *checkpoints = memory->sliding_blocks || memory->state ? " --ctx-checkpoints 0" : "";
-    return g_strdup_printf("--ctx-size %" PRIu64 " --n-gpu-layers all --fit off --parallel 1 "
-                           "--flash-attn on --cache-type-k %s --cache-type-v %s --cache-ram 0%s%s",
-                           memory->context, type, type, checkpoints,
-                           memory->experts_apart ? EXPERTS_APART : "");
+    ShortText batch = {""};
+    if (memory->is_encoder)
+        batch = text_short(" --batch-size %" PRIu64 " --ubatch-size %" PRIu64, memory->context,
+                           memory->context);
+    return g_strdup_printf(
+        "--ctx-size %" PRIu64 " --n-gpu-layers all --fit off --parallel 1 "
+        "--flash-attn on --cache-type-k %s --cache-type-v %s --cache-ram 0%s%s%s",
+        memory->context, type, type, batch.text, checkpoints,
+        memory->experts_apart ? EXPERTS_APART : "");
 }

@@ -11,6 +11,8 @@ typedef struct {
     uint64_t state;                                /* of recurrent blocks */
     uint64_t compute; /* a generous estimate of the compute and output buffers */
     uint64_t projector, projector_compute; /* the mmproj file, and an estimate of its buffers */
+    /* An encoder has no cache, and computes a whole text at once. Most load no output layer. */
+    bool is_encoder, lacks_output;
     bool experts_apart; /* the experts stay in system memory, and are multiplied there */
 } InferenceMemory;
 

@@ -131,8 +131,10 @@ static void report_fit(const Layout *layout)
             : (ShortText){""};
     if (memory->sliding_blocks && *caching.text)
         sliding = text_short(", %zu of them with only a window", memory->sliding_blocks);
-    console_line("  %10s  KV cache of %" PRIu64 " tokens in %s%s%s", text_bytes(memory->cache).text,
-                 memory->context, memory->cache_type->name, caching.text, sliding.text);
+    if (!memory->is_encoder)
+        console_line("  %10s  KV cache of %" PRIu64 " tokens in %s%s%s",
+                     text_bytes(memory->cache).text, memory->context, memory->cache_type->name,
+                     caching.text, sliding.text);
     if (memory->state)
         console_line("  %10s  state of the recurrent blocks", text_bytes(memory->state).text);
     console_line("  %10s  compute buffers, estimated", text_bytes(memory->compute).text);

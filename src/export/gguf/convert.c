@@ -8,6 +8,7 @@
 #include "export/comfyui/export_comfyui.h"
 #include "export/gguf/architecture.h"
 #include "export/gguf/general.h"
+#include "export/gguf/lone_encoder.h"
 #include "export/gguf/steps.h"
 #include "export/gguf/tensor_table.h"
 #include "export/gguf/tokenizer/keys.h"
@@ -204,6 +205,20 @@ static bool from_bare_tensors(Export *export, GError **error)
     return true;
 }
 
+static bool from_lone_file(Export *export, GError **error)
+{
+    const Model *source = export->model;
+    g_auto(LoneEncoder) encoder = {0};
+    if (!lone_encoder_open(&encoder, source, error))
+        return false;
+    if (!encoder.model.config)
+        return from_bare_tensors(export, error);
+    export->model = &encoder.model;
+    bool done = from_folder(export, error);
+    export->model = source;
+    return done;
+}
+
 static Export *convert(const Model *model, bool to_run, GError **error)
 {
     if (!export_check_unrotated(model, error))
@@ -220,7 +235,7 @@ static Export *convert(const Model *model, bool to_run, GError **error)
     else if (json_object_get(model->config, "model_type"))
         done = from_folder(export, error) || user_description_cite(model, error);
     else
-        done = from_bare_tensors(export, error);
+        done = from_lone_file(export, error);
     return done ? g_steal_pointer(&export) : NULL;
 }
 

@@ -156,6 +156,19 @@ static bool is_of_family(const Model *model, const ModelCard *card, const char *
            mentions(json_string_value(json_array_get(bases, 0)), family);
 }
 
+static bool is_tagged_as_reranker(const ModelCard *card)
+{
+    return g_strcmp0(member_text(card->front_matter, "pipeline_tag"), "text-ranking") == 0;
+}
+
+/* sentence-transformers leaves one of these keys in the config of a cross-encoder that it saves. */
+static bool is_cross_encoder(const Model *model, const ModelCard *card)
+{
+    return json_object_get(model->config, "sbert_ce_default_activation_function") ||
+           json_object_get(model->config, "sentence_transformers") || is_tagged_as_reranker(card) ||
+           is_of_family(model, card, "cross-encoder") || is_of_family(model, card, "rerank");
+}
+
 static const json_t *reranker_of(const Architecture *architecture)
 {
     bool classifies = json_is_true(architecture_part(architecture, "classifies"));
@@ -197,6 +210,7 @@ bool task_find(ModelTask *task, Export *export, const Architecture *architecture
         return false;
     if (encoder_head && task->classifier) {
         task->reranks = false;
+        task->scores_pairs = is_cross_encoder(model, card);
         return count_labels(task, export, architecture, error);
     }
     if (task->pooling != POOLING_NONE && !task->classifier) {
@@ -210,7 +224,7 @@ bool task_find(ModelTask *task, Export *export, const Architecture *architecture
                            "%s: is a classifier (it has %s), and llama.cpp runs no classifier on a "
                            "%s model; " GGUF_OTHER_FORMAT,
                            model->path, task->classifier->name, architecture->name);
-    bool tagged = g_strcmp0(member_text(card->front_matter, "pipeline_tag"), "text-ranking") == 0;
+    bool tagged = is_tagged_as_reranker(card);
     if (!reranker) {
         if (task->reranks || tagged)
             warnings_add(export->warnings, "reranker-not-run",
@@ -259,6 +273,31 @@ static void add_head(Export *export, const char *source_name, const View *view,
     set_labels(export, labels);
 }
 
+/* BERT tells the two texts of a pair apart by their token types, and llama.cpp gives every token
+ * the first. A reranker then takes the document for more of the query, and often misses the best
+ * one. With the mean of the two types' rows it ranks far more as it was trained to. */
+static void settle_token_types(const ModelTask *task, Export *export, JsonSettings *config)
+{
+    /* RoBERTa has a second separator instead. */
+    if (export->only_to_run ||
+        gguf_get_bool(export->metadata, "tokenizer.ggml.add_sep_token", false))
+        return;
+    for (size_t i = 0; i < export->tensor_count; i++) {
+        ExportTensor *types = &export->tensors[i];
+        if (!g_str_equal(types->name, "token_types.weight") || types->view->rows != 2)
+            continue;
+        if (task->scores_pairs)
+            types->view = export_keep(export, view_new_mean_rows(types->view));
+        settings_warn(
+            export->warnings, "one-token-type", config, "type_vocab_size",
+            task->scores_pairs
+                ? "llama.cpp gives the query and the document one token type, so the file "
+                  "has the mean of the two; close documents may change places"
+                : "llama.cpp gives every token the first type, so a single text has the "
+                  "model's own scores and a pair of texts does not");
+    }
+}
+
 /* llama.cpp gives an encoder's scores as they are, so any kind of problem converts. */
 static bool describe_encoder_head(const ModelTask *task, Export *export,
                                   const Architecture *architecture, GError **error)
@@ -276,12 +315,7 @@ static bool describe_encoder_head(const ModelTask *task, Export *export,
         gguf_set_u32(export->metadata, export_arch_key(export, "classifier.pooling_type"),
                      is_mean ? POOLING_MEAN : POOLING_CLS);
     }
-    if (gguf_get_count(export->metadata, "tokenizer.ggml.token_type_count", 0) > 1 &&
-        !gguf_get_bool(export->metadata, "tokenizer.ggml.add_sep_token", false))
-        settings_warn(
-            export->warnings, "one-token-type", config, "type_vocab_size",
-            "llama.cpp gives the second text of a pair the first one's token type, so the "
-            "scores of pairs differ from the model's own");
+    settle_token_types(task, export, config);
     return settings_ok(config, error);
 }
 

@@ -12,8 +12,9 @@
 
 typedef struct {
     Pooling pooling;
-    const Tensor *classifier;                     /* a sequence classifier's last matrix, or NULL */
-    bool only_body;                               /* nothing that follows the pooling is exported */
+    const Tensor *classifier; /* a sequence classifier's last matrix, or NULL */
+    bool scores_pairs;        /* an encoder's classifier is known to read a query and a document */
+    bool only_body;           /* nothing that follows the pooling is exported */
     const char *dense_folders[MAX_DENSE_MODULES]; /* which the export keeps */
     size_t dense_count;
     /* For a reranker that scores by two tokens' logits. An id is NO_TOKEN if no file gives it. */

@@ -98,6 +98,18 @@ static bool is_known_by(const json_t *releases, size_t last, const char *list, c
     return false;
 }
 
+/* The first reason in a release's "cannot_load" that a line of the file gives, or NULL. */
+static const char *find_line_obstacle(const json_t *release, const GgufDescription *file)
+{
+    const char *obstacle;
+    json_t *patterns;
+    json_object_foreach (json_object_get(release, "cannot_load"), obstacle, patterns)
+        for (size_t i = 0; i < json_array_size(patterns); i++)
+            if (has_line(file, json_string_value(json_array_get(patterns, i))))
+                return obstacle;
+    return NULL;
+}
+
 /* What a release cannot load of the file, such as "its types"; NULL if it loads it. */
 static const char *find_obstacle(const json_t *releases, size_t index, const GgufDescription *file)
 {
@@ -108,13 +120,7 @@ static const char *find_obstacle(const json_t *releases, size_t index, const Ggu
         !g_strv_contains(export_pre_tokenizers(), file->pre_tokenizer) &&
         !is_known_by(releases, index, "pre_tokenizers", file->pre_tokenizer))
         return "its tokenizer";
-    const char *obstacle;
-    json_t *patterns;
-    json_object_foreach (json_object_get(release, "cannot_load"), obstacle, patterns)
-        for (size_t i = 0; i < json_array_size(patterns); i++)
-            if (has_line(file, json_string_value(json_array_get(patterns, i))))
-                return obstacle;
-    return NULL;
+    return find_line_obstacle(release, file);
 }
 
 /* Why the file is not a model that an engine runs by itself, or NULL. */
@@ -141,6 +147,13 @@ static void add_release(json_t *engines, const char *name, const json_t *release
     else if (obstacle_before)
         remark = g_strdup_printf("for %s", obstacle_before);
     add_engine(engines, name, member_text(release, "release"), remark);
+}
+
+/* Whether a release of ComfyUI-GGUF takes the file for a diffusion model's text encoder. */
+static bool is_text_encoder_of(const json_t *release, const GgufDescription *file)
+{
+    return has_line(file, member_text(release, "text_encoders")) &&
+           !find_line_obstacle(release, file);
 }
 
 static void add_gguf_engines(json_t *engines, const json_t *knowledge, const Layout *layout)
@@ -171,11 +184,17 @@ static void add_gguf_engines(json_t *engines, const json_t *knowledge, const Lay
         add_release(engines, COMFYUI_GGUF, json_array_get(releases, release), obstacle_before);
         return;
     }
-    if (!gguf_find(layout->metadata, "tokenizer.ggml.model")) {
+    bool has_vocabulary = gguf_find(layout->metadata, "tokenizer.ggml.model") != NULL;
+    if (has_vocabulary)
+        add_release(engines, LLAMA_CPP, json_array_get(releases, release), obstacle_before);
+    const json_t *node = json_array_get(json_object_get(knowledge, COMFYUI_GGUF), 0);
+    if (is_text_encoder_of(node, &file))
+        add_release(engines, COMFYUI_GGUF, node, NULL);
+    else if (!has_vocabulary)
         add_engine(engines, PACKAGE, NULL, "it has no vocabulary");
+    /* llama-server does not run an encoder and a decoder together. */
+    if (!has_vocabulary || has_line(&file, ".*\\.decoder_start_token_id="))
         return;
-    }
-    add_release(engines, LLAMA_CPP, json_array_get(releases, release), obstacle_before);
 
     /* Ollama only generates and embeds. Its later release runs a llama-server that is at least as
      * new as the oldest llama.cpp. */

@@ -79,10 +79,15 @@ static uint64_t padded_bytes(const Layout *layout, size_t tensor, const Type *ty
 
 /* llama.cpp loads a tied embedding a second time wherever the output layer lies in other memory
  * than the input's: on a GPU, or repacked for the CPU. */
+static bool doubles_tied(const Layout *layout)
+{
+    return layout->fit.inference.context > 0 && !layout->fit.inference.lacks_output;
+}
+
 static uint64_t tied_bytes(const Layout *layout, const Type *const *types)
 {
     uint64_t bytes = 0;
-    for (size_t i = 0; layout->fit.inference.context && i < layout->count; i++)
+    for (size_t i = 0; doubles_tied(layout) && i < layout->count; i++)
         if (layout->catalog->tensors[i].tied)
             bytes += padded_bytes(layout, i, types[i]);
     return bytes;
@@ -295,9 +300,9 @@ bool choose_by_budget(Layout *layout, GError **error)
         return false;
     uint64_t memory = option == OPTION_FIT ? stated_bytes(layout, option) : 0;
     uint64_t limit = stated_bytes(layout, option) - inference_memory_margin(memory);
-    g_autoptr(CandidateSet) set =
-        candidates_new(layout, costs_of(layout),
-                       layout->fit.ram ? SCOPE_ALL_BUT_EXPERTS : SCOPE_ALL, option == OPTION_FIT);
+    g_autoptr(CandidateSet) set = candidates_new(
+        layout, costs_of(layout), layout->fit.ram ? SCOPE_ALL_BUT_EXPERTS : SCOPE_ALL,
+        option == OPTION_FIT && doubles_tied(layout));
 
     g_autofree uint8_t *labels = g_new(uint8_t, set->items->len);
     knapsack_smallest(set->knapsack, labels);
