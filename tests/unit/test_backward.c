@@ -370,29 +370,50 @@ static void test_threads_and_spilling_change_no_bit(void **state G_GNUC_UNUSED)
 
 /* Each token was drawn by the same chance from the same probabilities, whether those come from
  * caches and states or from whole sequences. */
-static void test_generating_predicts_as_a_whole_pass_does(void **state G_GNUC_UNUSED)
+#define INDEXER                                                                                    \
+    LATENT "attention.q_lora_rank=7 attention.indexer.head_count=16 "                              \
+           "attention.indexer.key_length=6 attention.indexer.top_k=12 "
+#define GLM5_NEXT                                                                                  \
+    INDEXER "attention.indexer.kpool=3 hyper_connection.count=2 "                                  \
+            "hyper_connection.sinkhorn_iterations=2 hyper_connection.epsilon=0.01 "
+
+/* A step would change an indexer's selection, so these have no finite differences. */
+static const NetworkCase only_generating[] = {
+    {"glm-dsa", INDEXER "block_count=4 context_length=1048576", "", 50, 0},
+    {"glm5-next", GLM5_NEXT, "", 50, 0},
+    {"glm5-next", GLM5_NEXT "attention.head_count_kv=0 kda.head_dim=19 ssm.conv_kernel=3", "", 50,
+     0},
+};
+
+static void check_generating(const NetworkCase *given)
 {
     enum { GIVEN = 2 };
-    for (const NetworkCase *given = cases; given < cases + G_N_ELEMENTS(cases); given++) {
-        g_autoptr(Trial) trial = trial_new(given);
-        const uint32_t *tokens = trial->sequences->tokens;
-        uint32_t last_given = tokens[LENGTH + GIVEN - 1];
-        assert_true(generate(trial->network, trial->sequences, GIVEN, 2, &trial->runtime, NULL));
-        assert_int_equal(tokens[LENGTH + GIVEN - 1], last_given);
-        g_autoptr(Activations) hidden =
-            forward_run(trial->network, trial->sequences, &trial->runtime, NULL);
-        g_autofree double *all = probabilities(trial, hidden->memory, TOKENS);
-        for (guint32 sequence = 0; sequence < COUNT; sequence++) {
-            g_autoptr(GRand) random = g_rand_new_with_seed(sequence);
-            for (size_t i = sequence * LENGTH + GIVEN; i < (sequence + 1) * LENGTH; i++) {
-                const double *p = all + (i - 1) * given->n_vocab;
-                double left = g_rand_double(random);
-                for (uint32_t before = 0; before < tokens[i]; before++)
-                    left -= p[before];
-                assert_true(left > -1e-4 && left < p[tokens[i]] + 1e-4);
-            }
+    g_autoptr(Trial) trial = trial_new(given);
+    const uint32_t *tokens = trial->sequences->tokens;
+    uint32_t last_given = tokens[LENGTH + GIVEN - 1];
+    assert_true(generate(trial->network, trial->sequences, GIVEN, 2, &trial->runtime, NULL));
+    assert_int_equal(tokens[LENGTH + GIVEN - 1], last_given);
+    g_autoptr(Activations) hidden =
+        forward_run(trial->network, trial->sequences, &trial->runtime, NULL);
+    g_autofree double *all = probabilities(trial, hidden->memory, TOKENS);
+    for (guint32 sequence = 0; sequence < COUNT; sequence++) {
+        g_autoptr(GRand) random = g_rand_new_with_seed(sequence);
+        for (size_t i = sequence * LENGTH + GIVEN; i < (sequence + 1) * LENGTH; i++) {
+            const double *p = all + (i - 1) * given->n_vocab;
+            double left = g_rand_double(random);
+            for (uint32_t before = 0; before < tokens[i]; before++)
+                left -= p[before];
+            assert_true(left > -1e-4 && left < p[tokens[i]] + 1e-4);
         }
     }
+}
+
+static void test_generating_predicts_as_a_whole_pass_does(void **state G_GNUC_UNUSED)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
+        check_generating(&cases[i]);
+    for (size_t i = 0; i < G_N_ELEMENTS(only_generating); i++)
+        check_generating(&only_generating[i]);
 }
 
 static void test_predictions_that_are_not_finite_are_refused(void **state G_GNUC_UNUSED)
