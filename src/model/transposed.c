@@ -17,6 +17,7 @@
 #include "base/path.h"
 #include "quant/codec.h"
 
+#include <pthread.h>
 #include <string.h>
 
 enum {
@@ -42,10 +43,19 @@ typedef struct {
 } TileOrigin;
 
 typedef struct {
-    GMutex lock;
+    pthread_mutex_t lock;
     TileOrigin origin; /* all zeros while it holds nothing */
     char *bytes;
 } ColumnTile;
+
+static ColumnTile cached_tiles[2][MAX_CACHED_TILES];
+
+static void init_locks(void)
+{
+    for (size_t band = 0; band < G_N_ELEMENTS(cached_tiles); band++)
+        for (size_t i = 0; i < MAX_CACHED_TILES; i++)
+            pthread_mutex_init(&cached_tiles[band][i].lock, NULL);
+}
 
 /* Some columns of up to TILE_ROWS rows of a stored tensor. */
 typedef struct {
@@ -92,7 +102,8 @@ static bool load_tile(ColumnTile *tile, StoredColumns part, GError **error)
 static bool read_cached(StoredColumns part, uint64_t matrix, size_t number, char *bytes,
                         GError **error)
 {
-    static ColumnTile tiles[2][MAX_CACHED_TILES];
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, init_locks);
     size_t row_bytes = type_bytes(part.source->type, part.source->columns);
     for (size_t done = 0, count; done < part.width; done += count) {
         size_t band = (part.first_byte + done) / BAND_BYTES;
@@ -102,12 +113,15 @@ static bool read_cached(StoredColumns part, uint64_t matrix, size_t number, char
         whole.first_byte = band * BAND_BYTES;
         whole.width = MIN(BAND_BYTES, row_bytes - whole.first_byte);
 
-        ColumnTile *tile = &tiles[(matrix * divide_up(row_bytes, BAND_BYTES) + band) % 2][number];
-        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&tile->lock);
-        if (!load_tile(tile, whole, error))
-            return false;
-        for (size_t i = 0; i < part.rows; i++)
+        ColumnTile *tile =
+            &cached_tiles[(matrix * divide_up(row_bytes, BAND_BYTES) + band) % 2][number];
+        pthread_mutex_lock(&tile->lock);
+        bool loaded = load_tile(tile, whole, error);
+        for (size_t i = 0; loaded && i < part.rows; i++)
             memcpy(bytes + i * part.width + done, tile->bytes + i * TILE_STRIDE + within, count);
+        pthread_mutex_unlock(&tile->lock);
+        if (!loaded)
+            return false;
     }
     return true;
 }
