@@ -59,6 +59,13 @@ def test_only_blocks_that_select_cache_their_indexers_keys():
     assert fit["kv_cache"] == 1024 * (2 * (64 + 32) + 64) * np.float16().itemsize
 
 
+def test_pruning_keeps_each_block_with_the_indexer_that_it_shares():
+    source = tiny_glm5(4, indexer_types=["full", "shared"] * 2)
+    assert "shares the indexer of block 2" in refusal("plan", source, "--prune-layers=2")
+    metadata = converted(source, "--prune-layers=1")[0].metadata
+    assert list(metadata["glm-dsa.attention.indexer.types"]) == [True, True, False]
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [

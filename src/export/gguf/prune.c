@@ -10,6 +10,7 @@
 
 #define IN_HEAD "nextn_predict_layers"
 #define LEADING_DENSE "leading_dense_block_count"
+#define OWN_INDEXERS "attention.indexer.types"
 #define WHOLE_PERIODS "prune whole runs of blocks, each ending in one with full attention"
 
 static guint count_below(const GArray *pruned, uint64_t block)
@@ -74,8 +75,11 @@ static void prune_settings(const Pruning *pruning)
     for (guint i = 0; i < metadata->fields->len; i++) {
         const GgufField *field = metadata->fields->pdata[i];
         if (field->type == GGUF_ARRAY && g_str_has_prefix(field->key, prefix) &&
-            !g_str_has_suffix(field->key, "_sections"))
-            prune_array(metadata, field, pruning->pruned, pruning->blocks);
+            !g_str_has_suffix(field->key, "_sections")) {
+            /* That list has no entry for a multi-token head. */
+            uint64_t unlisted = g_str_has_suffix(field->key, OWN_INDEXERS) ? pruning->in_head : 0;
+            prune_array(metadata, field, pruning->pruned, pruning->blocks - unlisted);
+        }
     }
     uint64_t left = count_kept(pruning->pruned, pruning->blocks);
     gguf_set_u32(metadata, export_arch_key(pruning->export, "block_count"), (uint32_t)left);
@@ -120,6 +124,36 @@ static bool check_kinds(const Pruning *pruning, const BlockAttention *before, si
     return true;
 }
 
+/* A block may need an earlier one's indexer, or a number at which the residual starts again. */
+static bool check_dependencies(const Pruning *pruning, const BlockAttention *types, size_t count,
+                               GError **error)
+{
+    const GgufMetadata *metadata = pruning->export->metadata;
+    const char *path = pruning->export->model->path;
+    g_autofree uint8_t *own = gguf_get_numbers(
+        metadata, export_arch_key(pruning->export, OWN_INDEXERS), GGUF_BOOL, count);
+    uint64_t period = gguf_arch_count(metadata, "attn_res.block_size", 0, 0);
+    for (size_t block = 0, selecting = 0; block < count; block++) {
+        bool attends = types[block].attention != ATTENTION_LINEAR;
+        if (own && own[block] && attends)
+            selecting = block;
+        if (is_pruned(pruning->pruned, block))
+            continue;
+        if (own && attends && is_pruned(pruning->pruned, selecting))
+            return status_fail(
+                error, "%s: block %zu shares the indexer of block %zu; prune both, or neither",
+                path, block, selecting);
+        if (period && (block % period == 0) != (count_kept(pruning->pruned, block) % period == 0))
+            return status_fail(
+                error,
+                "%s: llama.cpp starts the residual again by the blocks' numbers, and "
+                "would mistake block %zu; prune whole runs of %" PRIu64
+                " blocks, or the last blocks",
+                path, block, period);
+    }
+    return true;
+}
+
 static bool is_hybrid(const BlockAttention *blocks, size_t count)
 {
     bool recurs = false, attends = false;
@@ -147,6 +181,8 @@ static bool update_settings(const Pruning *pruning, GError **error)
     }
     size_t count = pruning->blocks, left = count_kept(pruning->pruned, pruning->blocks);
     g_autofree BlockAttention *before = block_attention_read(export->metadata, options, &count);
+    if (!check_dependencies(pruning, before, count, error))
+        return false;
     prune_settings(pruning);
     g_autofree BlockAttention *after = block_attention_read(export->metadata, options, &left);
     if (!check_kinds(pruning, before, count, after, error))

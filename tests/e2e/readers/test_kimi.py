@@ -1,4 +1,4 @@
-"""What is particular to Kimi's published folders: K2's YaRN ramp, and the vocabulary."""
+"""What is particular to Kimi's published folders: K2's YaRN ramp, the vocabulary, K3's residuals."""
 
 import itertools
 import json
@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from support.batch import refusal
 from support.families import PROMPT, YARN, Family, all_families, write_family
 from support.files import read_gguf
 from support.folders import convert, tiny_llama
@@ -51,3 +52,10 @@ def test_the_vocabulary_is_known_by_its_size():
     metadata = read_gguf(Path("m.gguf")).metadata
     assert metadata["tokenizer.ggml.pre"] == "kimi-k2"
     assert metadata["tokenizer.ggml.eos_token_id"] == ranks + 1
+
+
+def test_k3_is_pruned_only_by_whole_runs_of_residuals():
+    write_family(all_families()["kimi_k3"], Path("model"))
+    assert "starts the residual again" in refusal("plan", "model", "--prune-layers=1")
+    convert(Path("model"), Path("m.gguf"), "--prune-layers=0,1")
+    assert read_gguf(Path("m.gguf")).metadata["kimi-k3.block_count"] == 2
