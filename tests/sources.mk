@@ -6,6 +6,7 @@ unit_tests += \
 	tests/unit/test_codec_floats \
 	tests/unit/test_codec_types \
 	tests/unit/test_demo \
+	tests/unit/test_descriptions \
 	tests/unit/test_export_views \
 	tests/unit/test_forward \
 	tests/unit/test_gguf \

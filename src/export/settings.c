@@ -148,12 +148,19 @@ uint32_t settings_count(JsonSettings *settings, const char *formula)
         }
     }
     sum += term;
-    if (is_count(sum) || is_token_zero(formula, settings_get(settings, formula)))
+    if (is_count(sum))
         return (uint32_t)sum;
     if (!settings->problem)
         status_fail(&settings->problem, "%s: %s comes to %.0f, which no model has; correct it",
                     settings->path, formula, sum);
     return 1;
+}
+
+uint32_t settings_count_or_id(JsonSettings *settings, const char *formula)
+{
+    return is_token_zero(formula, settings_get(settings, formula))
+               ? 0
+               : settings_count(settings, formula);
 }
 
 static bool passes(JsonSettings *settings, const char *test)
@@ -183,8 +190,8 @@ static bool passes(JsonSettings *settings, const char *test)
 
     const char *sign = test + strcspn(test, "=!<");
     g_autofree char *left_formula = g_strndup(test, (size_t)(sign - test) - 1);
-    uint32_t left = settings_count(settings, left_formula);
-    uint32_t right = settings_count(settings, sign + strspn(sign, "=!< "));
+    uint32_t left = settings_count_or_id(settings, left_formula);
+    uint32_t right = settings_count_or_id(settings, sign + strspn(sign, "=!< "));
     return *sign == '<' ? left < right : (left == right) == (*sign == '=');
 }
 

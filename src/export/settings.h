@@ -45,6 +45,8 @@ double settings_real(JsonSettings *settings, const char *key, double absent);
  * around each operator: "2 * intermediate_size". Its keys and its result are from 1 to UINT32_MAX,
  * but a token's id may be 0. */
 uint32_t settings_count(JsonSettings *settings, const char *formula);
+/* The same, but 0 for a formula that is just the key of a token's id, if that is 0. */
+uint32_t settings_count_or_id(JsonSettings *settings, const char *formula);
 
 /* A condition is tests joined by " and ". A test is "FLAG", "not FLAG", "has KEY", "lacks KEY",
  * "any LIST", "KEY is WORD", or two formulas around "==", "!=", "<" or "divides". NULL always

@@ -121,8 +121,10 @@ json_t *architecture_built_in(const char *name)
 
 json_t *architecture_describe(const Model *model, const char *name)
 {
-    return description_names(model->description, name) ? json_deep_copy(model->description)
-                                                       : architecture_built_in(name);
+    json_t *built_in = architecture_built_in(name);
+    return !built_in && description_names(model->description, name)
+               ? json_deep_copy(model->description)
+               : built_in;
 }
 
 json_t *architecture_describe_folder(const Model *model)

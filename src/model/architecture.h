@@ -7,8 +7,8 @@
 
 #include <stdint.h>
 
-/* The description with this name of llama.cpp's, such as "qwen3moe"; or NULL. The model's own comes
- * before the built-in ones. */
+/* The description with this name of llama.cpp's, such as "qwen3moe"; or NULL. The model's own
+ * serves where none is built in. */
 json_t *architecture_describe(const Model *model, const char *name);
 /* The same by a folder's model_type, such as "qwen3_moe". */
 json_t *architecture_describe_folder(const Model *model);

@@ -19,6 +19,7 @@ typedef struct {
     const json_t *whole;  /* NULL for a part */
     GHashTable *patterns; /* from a kind to its GRegex */
     GString *member;      /* the value's place, as in tensors["output.weight"].shape[0] */
+    const char *cause;    /* the member beside it that narrows its kind, or NULL */
     unsigned depth;
     GError **error;
 } SchemaCheck;
@@ -29,8 +30,9 @@ G_GNUC_PRINTF(2, 3) static bool refuse(const SchemaCheck *check, const char *for
     va_start(arguments, format);
     g_autofree char *reason = g_strdup_vprintf(format, arguments);
     va_end(arguments);
-    return status_fail(check->error, "%s: %s%s%s", check->path, check->member->str,
-                       check->member->len > 0 ? ": " : "", reason);
+    ShortText cause = check->cause ? text_short("beside '%s', it ", check->cause) : (ShortText){""};
+    return status_fail(check->error, "%s: %s%s%s%s", check->path, check->member->str,
+                       check->member->len > 0 ? ": " : "", cause.text, reason);
 }
 
 static ShortText shown(const json_t *value)
@@ -97,6 +99,8 @@ static const char *wanted_type(const json_t *kind, const json_t *value)
         return NULL;
     if (g_strcmp0(name, "flag") == 0)
         return json_is_boolean(value) ? NULL : "true or false";
+    if (g_strcmp0(name, "false") == 0)
+        return json_is_false(value) ? NULL : "false";
     if (g_strcmp0(name, "count") == 0) {
         json_int_t count = json_is_integer(value) ? json_integer_value(value) : -1;
         return count >= 0 && count <= INT32_MAX ? NULL : "a whole number from 0 to 2147483647";
@@ -158,6 +162,9 @@ static bool check_list(SchemaCheck *check, const json_t *kind, const json_t *lis
     size_t most =
         is_bounded ? (size_t)json_integer_value(json_array_get(kind, 2)) : LIMIT_DESCRIPTION_ITEMS;
     size_t count = json_array_size(list);
+    if (fewest == most && count != most)
+        return refuse(check, "has %zu item%s, and must have %zu; correct it", count,
+                      text_plural(count), most);
     if (count < fewest || count > most)
         return refuse(check, "has %zu item%s, and must have from %zu to %zu; correct it", count,
                       text_plural(count), fewest, most);
@@ -219,8 +226,31 @@ static bool check_members(SchemaCheck *check, const json_t *kind, const json_t *
     return true;
 }
 
+/* The narrower kinds that an object's other members must have, since it has the member `cause`. */
+// NOLINTNEXTLINE(misc-no-recursion): no kind holds itself
+static bool check_beside(SchemaCheck *check, const char *cause, json_t *kinds, const json_t *object)
+{
+    const char *name;
+    json_t *kind;
+    json_object_foreach (kinds, name, kind) {
+        g_autofree char *bare = g_strndup(name, strcspn(name, "!"));
+        const json_t *value = json_object_get(object, bare);
+        if (!value && g_str_has_suffix(name, "!"))
+            return refuse(check, "has '%s', which needs '%s'; add that", cause, bare);
+        if (value && json_is_null(kind))
+            return refuse(check, "has both '%s' and '%s'; remove one", cause, bare);
+        check->cause = cause;
+        bool valid = !value || check_within(check, bare, 0, kind, value);
+        check->cause = NULL;
+        if (!valid)
+            return false;
+    }
+    return true;
+}
+
 /* What an object must have: its required members, and those that other members call for. */
-static bool check_presence(const SchemaCheck *check, const json_t *kind, const json_t *object)
+// NOLINTNEXTLINE(misc-no-recursion): no kind holds itself
+static bool check_presence(SchemaCheck *check, const json_t *kind, const json_t *object)
 {
     const char *name;
     json_t *value;
@@ -231,14 +261,9 @@ static bool check_presence(const SchemaCheck *check, const json_t *kind, const j
                           check->depth < MERGED_DEPTH ? ", or extend a description that has it"
                                                       : "");
     }
-    json_object_foreach (json_object_get(kind, "@needs"), name, value) {
-        const char *needed = json_string_value(value);
-        bool is_at_top = needed[0] == '/';
-        if (json_object_get(object, name) &&
-            !json_object_get(is_at_top ? check->whole : object, needed + is_at_top))
-            return refuse(check, "has '%s', which needs '%s'%s; add that", name, needed + is_at_top,
-                          is_at_top ? " in the description" : " beside it");
-    }
+    json_object_foreach (json_object_get(kind, "@with"), name, value)
+        if (json_object_get(object, name) && !check_beside(check, name, value, object))
+            return false;
     if (!member_text(kind, "@one_of"))
         return true;
     g_auto(GStrv) choices = g_strsplit(member_text(kind, "@one_of"), " ", -1);

@@ -133,10 +133,11 @@ static json_t *load(const char *file, Chain chain, GError **error)
     return g_steal_pointer(&merged);
 }
 
-/* llama.cpp has one way to run each architecture, and calibration must run the model that way. */
-static bool check_runtime(const char *path, const json_t *description, const char *name,
-                          GError **error)
+/* llama.cpp has one way to run each architecture, so a built-in one's runtime is the one that
+ * calibration uses. Another would be ignored without a word. */
+static bool check_runtime(const char *path, const json_t *description, GError **error)
 {
+    const char *name = member_text(description, "architecture");
     g_autoptr(json_t) built_in = architecture_built_in(name);
     if (!built_in ||
         json_equal(json_object_get(built_in, "runtime"), json_object_get(description, "runtime")))
@@ -152,16 +153,8 @@ static bool take(Model *model, const char *file, GError **error)
     g_autofree char *path = path_of(file);
     g_autoptr(json_t) description = load(file, (Chain){0}, error);
     if (!description || !description_check_whole(path, description, error) ||
-        !check_runtime(path, description, member_text(description, "architecture"), error))
+        !check_runtime(path, description, error))
         return false;
-    /* The variants that a built-in family has are known to run by its layers too. */
-    g_autoptr(json_t) built_in = architecture_built_in(member_text(description, "architecture"));
-    const json_t *known = json_object_get(built_in, "variants");
-    const char *variant;
-    json_t *condition;
-    json_object_foreach (json_object_get(description, "variants"), variant, condition)
-        if (!json_object_get(known, variant) && !check_runtime(path, description, variant, error))
-            return false;
 
     warnings_add(model->warnings, "user-description", "%s: is read by your description %s%s",
                  model->path, path,

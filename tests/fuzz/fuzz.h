@@ -10,7 +10,7 @@
 typedef bool FuzzFunction(GBytes *input);
 
 FuzzFunction fuzz_gguf, fuzz_safetensors, fuzz_imatrix, fuzz_sentencepiece, fuzz_manifest,
-    fuzz_pattern, fuzz_caches, fuzz_journal, fuzz_jinja, fuzz_dataset;
+    fuzz_pattern, fuzz_caches, fuzz_journal, fuzz_jinja, fuzz_dataset, fuzz_description;
 
 typedef struct {
     const char *name; /* also that of its folder in the corpus */

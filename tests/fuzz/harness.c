@@ -17,6 +17,7 @@ const FuzzTarget fuzz_targets[] = {
     {"journal", fuzz_journal},
     {"jinja", fuzz_jinja},
     {"dataset", fuzz_dataset},
+    {"description", fuzz_description},
     {NULL, NULL},
 };
 
@@ -30,8 +31,9 @@ static void remove_scratch(void)
 
 void fuzz_start(void)
 {
-    static const char *const homes[] = {"HOME",    "XDG_CACHE_HOME", "XDG_STATE_HOME",
-                                        "HF_HOME", "HF_HUB_CACHE",   "TMPDIR"};
+    static const char *const homes[] = {"HOME",           "XDG_CACHE_HOME", "XDG_CONFIG_HOME",
+                                        "XDG_STATE_HOME", "HF_HOME",        "HF_HUB_CACHE",
+                                        "TMPDIR"};
     g_autofree char *made = g_dir_make_tmp("quantplan-fuzz-XXXXXX", NULL);
     first_folder = open(".", O_RDONLY | O_CLOEXEC);
     g_assert(made && first_folder >= 0);

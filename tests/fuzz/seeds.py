@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from support.batch import UP, gguf_model, noise
+from support.descriptions import guides_example
 from support.faults import attempt
 from support.files import Tensors, bf16, write_gguf, write_imatrix, write_safetensors
 from support.folders import Folder, tiny_llama
@@ -256,9 +257,44 @@ def dataset() -> Seeds:
     yield "tsv", b'\1prompt\tcompletion\n"a" b\tc\n'
 
 
+# Sizes that make any family small, by the keys that have each.
+SMALL_SIZES = {
+    1: """n_group topk_group n_groups first_k_dense_replace num_dense_layers mamba_n_groups
+        n_shared_experts""",
+    2: """num_key_value_heads num_experts_per_tok linear_num_key_heads index_n_heads index_kpool
+        sliding_window_pattern full_attention_interval top_k_experts heads_per_ngram hc_mult
+        num_layers o_groups""",
+    4: """num_hidden_layers n_layer num_attention_heads n_head num_heads num_local_experts
+        num_experts n_routed_experts linear_num_value_heads linear_num_heads sliding_window
+        index_topk mamba_num_heads""",
+    8: """head_dim global_head_dim d_kv linear_key_head_dim linear_value_head_dim linear_head_dim
+        qk_nope_head_dim qk_rope_head_dim v_head_dim index_head_dim mamba_d_state ssm_state_size
+        mamba_head_dim mamba_n_heads hidden_size_per_layer_input query_pre_attn_scalar hc_lowrank""",
+    32: """hidden_size n_embd d_model intermediate_size moe_intermediate_size d_ff kv_lora_rank
+        q_lora_rank shared_expert_intermediate_size shared_intermediate_size intermediate_size_mlp
+        moe_shared_expert_intermediate_size o_lora_rank mlp_size""",
+    64: "max_position_embeddings n_positions",
+    420: "vocab_size vocab_size_per_layer_input",
+}
+# Between them these have every layer and every kind of rule. Each has settings of its own.
+FAMILIES: dict[str, dict[str, object]] = {
+    "llama": {},
+}
+
+
+def description() -> Seeds:
+    small = {key: size for size, keys in SMALL_SIZES.items() for key in keys.split()}
+    small |= {f"{token}_token_id": 1 for token in ("bos", "eos", "pad")}
+    for family, settings in FAMILIES.items():
+        text = json.dumps({"extends": f"architectures/{family}.json", "defaults": small | settings})
+        yield family, text.encode() + BETWEEN_FILES
+    example = json.loads(guides_example())
+    yield "guide", json.dumps(example | {"defaults": small}).encode()
+
+
 def main() -> None:
     models = [gguf, safetensors, imatrix, sentencepiece]
-    for target in [*models, manifest, pattern, caches, journal, jinja, dataset]:
+    for target in [*models, manifest, pattern, caches, journal, jinja, dataset, description]:
         if sys.argv[1:] and target.__name__ not in sys.argv[1:]:
             continue
         corpus = ROOT / "tests/fuzz/corpus" / target.__name__

@@ -1,5 +1,5 @@
 fuzz_sources = tests/fuzz/fuzz.h tests/fuzz/harness.c tests/fuzz/fuzz_caches.c \
-	tests/fuzz/fuzz_datasets.c \
+	tests/fuzz/fuzz_datasets.c tests/fuzz/fuzz_descriptions.c \
 	tests/fuzz/fuzz_journal.c tests/fuzz/fuzz_models.c tests/fuzz/fuzz_plans.c tests/fuzz/fuzz_tables.c
 
 unit_tests += tests/fuzz/replay

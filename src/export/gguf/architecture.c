@@ -16,9 +16,25 @@ static const json_t *mtp_rules(const Architecture *architecture)
     return architecture_part(architecture, "multi_token_head");
 }
 
+static void refuse_block_count(const Architecture *architecture, const char *formula)
+{
+    settings_refuse(architecture->config, formula,
+                    "llama.cpp loads at most %d blocks; check the value", MAX_BLOCKS);
+}
+
+uint32_t architecture_count_blocks(const Architecture *architecture, const char *formula)
+{
+    uint32_t count = settings_count(architecture->config, formula);
+    if (count <= MAX_BLOCKS || !architecture->is_users)
+        return count;
+    refuse_block_count(architecture, formula);
+    return 1;
+}
+
 static uint32_t main_block_count(const Architecture *architecture)
 {
-    return settings_count(architecture->config, member_text(architecture->description, "blocks"));
+    return architecture_count_blocks(architecture,
+                                     member_text(architecture->description, "blocks"));
 }
 
 uint32_t architecture_block_count(const Architecture *architecture)
@@ -201,8 +217,7 @@ static bool build_block_configs(Architecture *architecture, Export *export, GErr
     export->head_on_request = json_is_true(json_object_get(mtp_rules(architecture), "on_request"));
     bool head = has_mtp_head(architecture, export);
     if (count > MAX_BLOCKS - (uint32_t)head)
-        settings_refuse(config, member_text(architecture->description, "blocks"),
-                        "llama.cpp loads at most %d blocks; check the value", MAX_BLOCKS);
+        refuse_block_count(architecture, member_text(architecture->description, "blocks"));
     if (!settings_ok(config, error))
         return false;
 
@@ -328,6 +343,7 @@ Architecture *architecture_open(Export *export, GError **error)
     g_autoptr(Architecture) architecture = g_new0(Architecture, 1);
     architecture->name = member_text(description, "architecture");
     architecture->description = description;
+    architecture->is_users = model->description != NULL;
     architecture->config = read_config(model, description);
     set_stored_flags(architecture, model);
     if (!build_block_configs(architecture, export, error))

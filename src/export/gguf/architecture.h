@@ -14,6 +14,7 @@
 typedef struct {
     const char *name; /* llama.cpp's */
     json_t *description;
+    bool is_users;        /* the description is not built in */
     JsonSettings *config; /* of the selected block, or of the whole model */
     /* The model's values, and a list of each block's; both NULL where all blocks are alike. */
     json_t *whole, *blocks;
@@ -36,6 +37,9 @@ static inline const char *export_arch_key(Export *export, const char *name)
     return export_keep(export, gguf_arch_key(export->metadata, name));
 }
 
+/* A formula's number of blocks. Under a user's description, whose rules may need no tensor that
+ * would confirm that number, it is held to llama.cpp's limit. */
+uint32_t architecture_count_blocks(const Architecture *architecture, const char *formula);
 /* Includes the block of a multi-token prediction (MTP) head that is converted. */
 uint32_t architecture_block_count(const Architecture *architecture);
 

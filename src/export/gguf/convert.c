@@ -89,6 +89,19 @@ static bool goes_without_tokenizer(Export *export, const Architecture *architect
     return true;
 }
 
+/* The rules of a user's description may give names that no file can hold. */
+static bool check_names(const Export *export, GError **error)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; export->model->description && i < export->tensor_count; i++) {
+        const char *name = export->tensors[i].name;
+        if (!g_hash_table_add(seen, (char *)name))
+            return status_fail(error, "%s: two tensors would be named %s; check config.json",
+                               export->model->path, name);
+    }
+    return true;
+}
+
 static bool from_folder(Export *export, GError **error)
 {
     g_autoptr(Architecture) architecture = architecture_open(export, error);
@@ -115,7 +128,7 @@ static bool from_folder(Export *export, GError **error)
             return false;
         tensor_map_cut_vocabulary(export, vocabulary->count);
     }
-    if (!task_export(&task, export, architecture, vocabulary, error))
+    if (!task_export(&task, export, architecture, vocabulary, error) || !check_names(export, error))
         return false;
     tensor_table_finish(export, type_get(TYPE_F32));
     spare_by_name(export, architecture->name);

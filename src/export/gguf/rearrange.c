@@ -5,7 +5,7 @@
 #include "model/regroup.h"
 #include "model/strided.h"
 
-static void refuse_sizes(JsonSettings *config, const ExportTensor *tensor)
+void refuse_sizes(JsonSettings *config, const ExportTensor *tensor)
 {
     if (!config->problem)
         status_fail(&config->problem, "%s: its sizes do not divide %s, which is %s; correct them",

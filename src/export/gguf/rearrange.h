@@ -4,6 +4,9 @@
 
 #include "export/gguf/architecture.h"
 
+/* Keeps the error that the rule's sizes do not suit the tensor, unless there is one already. */
+void refuse_sizes(JsonSettings *config, const ExportTensor *tensor);
+
 /* The shape that a list of formulas gives. */
 Shape shape_of_formulas(JsonSettings *config, const json_t *formulas);
 

@@ -478,7 +478,8 @@ static uint32_t rotating_dimensions(const RopeExport *rope, const json_t *descri
         settings_refuse(rope->config, key.text,
                         "llama.cpp rotates whole heads in a %s model; check the value",
                         rope->architecture->name);
-    else if (share > 1 || dimensions < 2 || fmod(dimensions, 2) != 0)
+    else if (share > 1 || dimensions < 2 || dimensions > VIEW_MAX_COLUMNS ||
+             fmod(dimensions, 2) != 0)
         settings_refuse(rope->config, share == 1 ? "head_dim" : key.text,
                         "an even number of a head's dimensions must rotate, not %.0f; correct it",
                         dimensions);

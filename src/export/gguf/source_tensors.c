@@ -177,7 +177,7 @@ bool source_tensors_find(const SourceTensors *sources, const json_t *rule, uint3
         g_autofree char *name = half ? g_strndup(spelling, (size_t)(half - spelling))
                                      : with_number(spelling, EXPERT_MARK, 0);
         const Tensor *first = g_hash_table_lookup(sources->by_name, name);
-        if (first && strstr(spelling, EXPERT_MARK))
+        if (first && shape->rank == 3 && strstr(spelling, EXPERT_MARK))
             return stack_experts(&wanted, spelling, first, found, error);
         if (first)
             return take_stored(&wanted, first, half, found, error);

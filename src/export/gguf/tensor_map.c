@@ -68,6 +68,19 @@ static bool index_tensors(TensorMapping *mapping, GError **error)
     return true;
 }
 
+/* Whether a view has the shape that a transform needs. A user's description may give it another. */
+static bool suits_transform(JsonSettings *config, const View *view, const char *transform)
+{
+    if (g_str_equal(transform, "interleave_heads"))
+        return view->shape.rank <= 2 && view->rows % settings_count(config, "head_dim") == 0;
+    if (g_str_equal(transform, "qkv_by_head"))
+        return view->shape.rank <= 2 &&
+               view->rows % (UINT64_C(3) * settings_count(config, "num_attention_heads")) == 0;
+    if (g_str_equal(transform, "transpose"))
+        return view->shape.rank == 2 || view->shape.rank == 3;
+    return true;
+}
+
 static const View *transformed(const TensorMapping *mapping, const ExportTensor *tensor,
                                const char *transform, GError **error)
 {
@@ -75,6 +88,10 @@ static const View *transformed(const TensorMapping *mapping, const ExportTensor 
     const View *view = tensor->view;
     if (!transform)
         return view;
+    if (!suits_transform(mapping->architecture->config, view, transform)) {
+        refuse_sizes(mapping->architecture->config, tensor);
+        return view;
+    }
     if (strcmp(transform, "add_one") == 0)
         return export_keep(export, view_new_shifted(view, 1));
     if (strcmp(transform, "negative_exponential") == 0)
@@ -121,8 +138,10 @@ static const View *without_skipped_rows(const TensorMapping *mapping, const View
     return export_keep(export, view_new_expert(stack, 0));
 }
 
-static const View *tiled(const TensorMapping *mapping, const View *view, const json_t *rule)
+static const View *tiled(const TensorMapping *mapping, const ExportTensor *tensor,
+                         const json_t *rule)
 {
+    const View *view = tensor->view;
     JsonSettings *config = mapping->architecture->config;
     const json_t *sizes = architecture_part(mapping->architecture, "tiling");
     const char *of_columns = member_text(rule, "tiled_columns");
@@ -132,6 +151,11 @@ static const View *tiled(const TensorMapping *mapping, const View *view, const j
     HeadTiling tiling = {settings_count(config, member_text(sizes, "heads")),
                          settings_count(config, member_text(sizes, "keys")),
                          settings_count(config, width), of_columns != NULL};
+    uint64_t length = tiling.columns ? view->columns : view->rows;
+    if (tiling.heads % tiling.key_heads != 0 || tiling.heads > length / tiling.head_dim) {
+        refuse_sizes(config, tensor);
+        return view;
+    }
     return tiling.heads == tiling.key_heads
                ? view
                : export_keep(mapping->export, view_new_tiled(view, tiling));
@@ -149,6 +173,11 @@ static void add_split_by_head(const TensorMapping *mapping, const ExportTensor *
     const json_t *part;
     json_array_foreach (parts, index, part) {
         uint32_t rows = settings_count(config, member_text(part, "rows"));
+        if (whole->view->rows % heads != 0 || rows > VIEW_MAX_COLUMNS ||
+            rows > whole->view->rows / heads - first_row) {
+            refuse_sizes(config, whole);
+            return;
+        }
         const View *stack =
             export_keep(export, view_new_row_groups(whole->view, heads, first_row, rows));
         first_row += rows;
@@ -166,6 +195,8 @@ static void add_split_by_head(const TensorMapping *mapping, const ExportTensor *
                                                  .name = export_keep(export, name),
                                                  .view = stack});
     }
+    if (first_row != whole->view->rows / heads)
+        refuse_sizes(config, whole);
 }
 
 /* A vector that llama.cpp wants and the source lacks. `value` is a number, or a config key. */
@@ -265,7 +296,7 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
             tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error);
         if (!tensor.view)
             return false;
-        tensor.view = tiled(mapping, tensor.view, rule);
+        tensor.view = tiled(mapping, &tensor, rule);
         rearrange_permute(export, config, &tensor, json_object_get(rule, "permute"));
         rearrange_reshape(export, config, &tensor, json_object_get(rule, "reshape"));
         const json_t *parts = json_object_get(rule, "split_by_head");
@@ -284,7 +315,7 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
 static uint32_t blocks_of_rule(const Architecture *architecture, const json_t *rule)
 {
     const char *formula = member_text(rule, "blocks");
-    return formula ? settings_count(architecture->config, formula)
+    return formula ? architecture_count_blocks(architecture, formula)
                    : architecture_block_count(architecture);
 }
 
