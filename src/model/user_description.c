@@ -69,8 +69,9 @@ static json_t *load(const char *file, Chain chain, GError **error);
 /* The built-in file that "extends" or "with" names. */
 static json_t *load_built_in(const char *path, const char *member, const char *file, GError **error)
 {
-    g_auto(GStrv) bases = description_bases();
-    if (g_strv_contains((const char *const *)bases, file))
+    bool is_family = g_str_has_prefix(file, DESCRIPTION_FOLDER) && description_is_built_in(file);
+    g_auto(GStrv) bases = is_family ? NULL : description_bases();
+    if (is_family || g_strv_contains((const char *const *)bases, file))
         return description_load(file, g_str_equal(member, "extends"));
     g_autofree char *stem = g_strndup(file, strcspn(file, "."));
     g_autofree char *in_folder = description_file(stem);

@@ -262,7 +262,7 @@ SMALL_SIZES = {
     1: """n_group topk_group n_groups first_k_dense_replace num_dense_layers mamba_n_groups
         n_shared_experts""",
     2: """num_key_value_heads num_experts_per_tok linear_num_key_heads index_n_heads index_kpool
-        sliding_window_pattern full_attention_interval top_k_experts heads_per_ngram hc_mult
+        sliding_window_pattern full_attention_interval top_k_experts heads_per_ngram
         num_layers o_groups""",
     4: """num_hidden_layers n_layer num_attention_heads n_head num_heads num_local_experts
         num_experts n_routed_experts linear_num_value_heads linear_num_heads sliding_window
@@ -272,13 +272,28 @@ SMALL_SIZES = {
         mamba_head_dim mamba_n_heads hidden_size_per_layer_input query_pre_attn_scalar hc_lowrank""",
     32: """hidden_size n_embd d_model intermediate_size moe_intermediate_size d_ff kv_lora_rank
         q_lora_rank shared_expert_intermediate_size shared_intermediate_size intermediate_size_mlp
-        moe_shared_expert_intermediate_size o_lora_rank mlp_size""",
-    64: "max_position_embeddings n_positions",
+        moe_shared_expert_intermediate_size o_lora_rank mlp_size routed_expert_hidden_size""",
     420: "vocab_size vocab_size_per_layer_input",
+    512: "max_position_embeddings n_positions",
 }
-# Between them these have every layer and every kind of rule. Each has settings of its own.
+HYBRID = {"layer_types": ["linear_attention", "full_attention"] * 2}
+# Between them these have every layer. Each has settings of its own.
 FAMILIES: dict[str, dict[str, object]] = {
-    "llama": {},
+    family: {}
+    for family in """deepseek_v3 gemma4_text gpt2 gpt_neox gpt_oss llama llama4_text modernbert
+        qwen3_5_moe_text qwen3_next""".split()
+}
+FAMILIES |= {
+    "deepseek_v4": dict(num_key_value_heads=1, head_dim=32, index_head_dim=64, num_hash_layers=1)
+    | dict(compress_ratios=[0, 4, 128, 0]),
+    "glm5_next_text": dict(HYBRID, qk_rope_head_dim=0, index_head_dim=64),
+    "glm_moe_dsa": dict(index_head_dim=64),
+    "granitemoehybrid": dict(HYBRID),
+    "kimi_k3": dict(HYBRID, attn_res_block_size=2, activation_situ_beta=2),
+    "lfm2_moe": dict(layer_types=["conv", "full_attention"] * 2),
+    "nemotron_h": dict(layer_types=["linear_attention", "full_attention", "moe", "moe"]),
+    "qwen4_exp_text": dict(HYBRID, indexer_n_heads=2, indexer_kv_heads=1, indexer_head_dim=8)
+    | dict(indexer_budget=4, indexer_compress_ratio=2, output_gate_type="sigmoid"),
 }
 
 
