@@ -34,6 +34,11 @@ bool name_is_expert_stack(const char *name)
     return strstr(name, "_exps.") || strstr(name, "_chexps.");
 }
 
+bool name_stays_in_system_memory(const char *name)
+{
+    return name_is_expert_stack(name) || g_str_equal(name, "per_layer_token_embd.weight");
+}
+
 bool name_is_parameter(const char *name, unsigned rank)
 {
     static const char *const signs[] = {"weight", "proj",  "embed", "token", "gamma",

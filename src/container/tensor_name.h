@@ -21,6 +21,10 @@ size_t name_block_length(const char *name);
 /* Whether a GGUF's tensor is a stack of experts. Latent attention's heads are stacked too. */
 bool name_is_expert_stack(const char *name);
 
+/* Whether --ram holds it: experts, and the table of per-layer or n-gram embeddings, which llama.cpp
+ * never moves to a GPU. */
+bool name_stays_in_system_memory(const char *name);
+
 /* Whether it names something trained, and not a buffer such as a mask or a bound. A "bias" that is
  * not a vector is a mask, as in GPT-2's attention. A tensor with no name counts as trained. */
 bool name_is_parameter(const char *name, unsigned rank);

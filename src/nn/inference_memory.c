@@ -4,6 +4,7 @@
 #include "export/gguf/task.h"
 #include "export/gguf/tensor_table.h"
 #include "model/architecture.h"
+#include "nn/ops/compression.h"
 #include "nn/ops/op.h"
 #include "nn/ops/stream_softmax.h"
 
@@ -47,26 +48,58 @@ static uint64_t cells_of(const InferenceMemory *memory, uint64_t window)
 typedef struct {
     uint64_t queries, cached, hidden, selected;
     uint64_t window, state_bytes;
+    uint64_t rotations; /* the bytes of all blocks' Hadamard matrices */
 } ComputePeaks;
 
-/* Where keys are pooled, llama.cpp has no state for that, and caches the pool's inputs too. */
-static void count_indexer(const Node *selection, InferenceMemory *memory, ComputePeaks *peaks)
+/* Where keys are pooled, llama.cpp has no state for that, and caches the pool's inputs too. Returns
+ * the floats of that state. */
+static uint64_t count_indexer(const Node *selection, InferenceMemory *memory, ComputePeaks *peaks)
 {
     const Node *keys = selection->inputs[1];
     uint64_t cached = keys->width;
+    /* The pool may lie behind a norm and RoPE. */
+    while (keys->op->forward_row)
+        keys = keys->inputs[0];
     for (size_t i = 0; keys->cache.state > 0 && keys->inputs[i]; i++)
         cached += keys->inputs[i]->width;
     memory->cache += cells_of(memory, 0) * type_bytes(memory->cache_type, cached);
     peaks->queries = MAX(peaks->queries, selection->inputs[0]->width);
     peaks->selected = MAX(peaks->selected, selection->width);
+    return keys->cache.state;
+}
+
+/* Compressed attention has a cache for its window, one with a cell for each pool, and another such
+ * for its indexer. Each is rotated if it is quantized, and the indexer's always. */
+static void count_compressed(const Node *node, InferenceMemory *memory, ComputePeaks *peaks)
+{
+    const CompressedAttentionOptions *options = node->options;
+    const Type *type = memory->cache_type;
+    uint64_t dim = node->cache.key_dim, rotation = type_is_quantized(type) ? 4 * dim * dim : 0;
+    memory->caching_blocks++;
+    memory->sliding_blocks += options->pool == 0;
+    memory->cache += cells_of(memory, options->window) * type_bytes(type, dim);
+    peaks->rotations += rotation;
+    peaks->queries = MAX(peaks->queries, node->width);
+    peaks->window = MAX(peaks->window, options->window);
+    if (options->pool == 0)
+        return;
+    uint64_t cells = round_up(divide_up(cells_of(memory, 0), options->pool), CELL_MULTIPLE);
+    memory->cache += cells * type_bytes(type, dim);
+    peaks->rotations += rotation;
+    const Node *selection = node->inputs[3];
+    if (!selection)
+        return;
+    dim = selection->cache.key_dim;
+    memory->cache += cells * type_bytes(type, dim);
+    peaks->rotations += 4 * dim * dim;
 }
 
 /* `slides` is false for an architecture that llama.cpp runs without its window. */
-static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory,
-                        ComputePeaks *peaks, const Export *export, GError **error)
+static bool count_block(const Network *network, const Graph *graph, bool slides,
+                        InferenceMemory *memory, ComputePeaks *peaks, GError **error)
 {
     const Type *type = memory->cache_type;
-    uint64_t state_bytes = 0, n_embd = graph->output->width;
+    uint64_t state_bytes = 0, n_embd = network->n_embd;
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
         const CacheShape *cache = &node->cache;
@@ -85,11 +118,10 @@ static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory
         /* Earlier residuals are held with a normalized copy, and its products with the query. */
         if (node->op == &OP_STREAM_SOFTMAX)
             peaks->hidden = MAX(peaks->hidden, 3 * node->inputs[0]->width);
-        if (node->op == &OP_SELECT_KEYS) {
-            count_indexer(node, memory, peaks);
-            state_bytes -= node->inputs[1]->cache.state * sizeof(float);
-        }
-        if (node->op != &OP_ATTENTION)
+        if (node->op == &OP_SELECT_KEYS &&
+            graph->nodes[node->last_use]->op != &OP_COMPRESSED_ATTENTION)
+            state_bytes -= count_indexer(node, memory, peaks) * sizeof(float);
+        if (node->op != &OP_ATTENTION && node->op != &OP_COMPRESSED_ATTENTION)
             continue;
         if (!memory->is_encoder &&
             (!type_fits(type, cache->key_dim) || !type_fits(type, cache->value_dim))) {
@@ -97,7 +129,12 @@ static bool count_block(const Graph *graph, bool slides, InferenceMemory *memory
             return status_fail(error,
                                "%s: llama.cpp cannot cache heads of %zu as %s, whose blocks "
                                "have %u; use --cache-type f16",
-                               export->model->path, cache->key_dim, name, type->block_length);
+                               network->export->model->path, cache->key_dim, name,
+                               type->block_length);
+        }
+        if (node->op == &OP_COMPRESSED_ATTENTION) {
+            count_compressed(node, memory, peaks);
+            continue;
         }
         uint64_t window = slides ? cache->window : 0, cached = cache_floats(cache, 1);
         peaks->queries = MAX(peaks->queries, node->inputs[0]->width);
@@ -137,7 +174,7 @@ static uint64_t compute_bytes(const Network *network, const InferenceMemory *mem
     uint64_t in_block = masks + copy + 2 * peaks->state_bytes +
                         4 * batch * MAX(peaks->hidden, 3 * per_layer_inputs);
     uint64_t at_logits = memory->is_encoder ? 0 : 4 * batch * (n_vocab + 2 * network->n_embd);
-    return 4 * batch * around + MAX(in_block, at_logits) + 4 * n_vocab;
+    return 4 * batch * around + MAX(in_block, at_logits) + 4 * n_vocab + peaks->rotations;
 }
 
 bool inference_memory_find(const Export *export, InferenceMemory *memory, GPtrArray *warnings,
@@ -175,7 +212,7 @@ bool inference_memory_find(const Export *export, InferenceMemory *memory, GPtrAr
     ComputePeaks peaks = {0};
     memory->blocks = network->block_count;
     for (size_t i = 0; i < network->block_count; i++)
-        if (!count_block(&network->blocks[i], slides, memory, &peaks, export, error))
+        if (!count_block(network, &network->blocks[i], slides, memory, &peaks, error))
             return false;
     memory->compute = compute_bytes(network, memory, &peaks);
 

@@ -98,7 +98,7 @@ static uint64_t expert_bytes(const Layout *layout, const Type *const *types)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < layout->count; i++)
-        if (name_is_expert_stack(layout->catalog->tensors[i].name))
+        if (name_stays_in_system_memory(layout->catalog->tensors[i].name))
             bytes += padded_bytes(layout, i, types ? types[i] : layout->tensors[i].type);
     return bytes;
 }
@@ -261,7 +261,10 @@ static bool choose_experts(Layout *layout, GError **error)
 {
     const char *path = layout->catalog->model->path;
     g_autofree char *citation = cite_budget(layout, OPTION_RAM);
-    if (expert_bytes(layout, NULL) == 0)
+    bool has_experts = false;
+    for (size_t i = 0; i < layout->count; i++)
+        has_experts |= name_is_expert_stack(layout->catalog->tensors[i].name);
+    if (!has_experts)
         return status_fail(error, "%s holds a mixture's experts, and %s has none; leave it out",
                            citation, path);
     uint64_t limit = stated_bytes(layout, OPTION_RAM);

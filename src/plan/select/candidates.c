@@ -185,7 +185,8 @@ const Type *candidates_type(CandidateSet *set, size_t tensor, uint8_t label)
 
 static bool is_in_scope(const ExportTensor *tensor, BudgetScope scope)
 {
-    return scope == SCOPE_ALL || name_is_expert_stack(tensor->name) == (scope == SCOPE_EXPERTS);
+    return scope == SCOPE_ALL ||
+           name_stays_in_system_memory(tensor->name) == (scope == SCOPE_EXPERTS);
 }
 
 CandidateSet *candidates_new(const Layout *layout, const Costs *costs, BudgetScope scope,
