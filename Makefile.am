@@ -73,6 +73,7 @@ nobase_dist_doc_DATA = \
 	docs/internals/calibration.md \
 	docs/internals/data-files.md \
 	docs/internals/encoders.md \
+	docs/internals/projectors.md \
 	docs/internals/runtime.md \
 	docs/internals/testing.md \
 	docs/reference/README.md \
@@ -84,6 +85,7 @@ nobase_dist_doc_DATA = \
 	docs/reference/formats.md \
 	docs/reference/llama-quantize.md \
 	docs/reference/models.md \
+	docs/reference/projectors.md \
 	docs/reference/safetensors-layout.md \
 	docs/reference/scaled-types.md \
 	docs/reference/sources.md \

@@ -63,7 +63,10 @@ static NextCommand llama_cpp_command(ModelKind kind, bool has_projector)
 static char *fit_command(const Layout *layout, ModelKind kind, const char *file)
 {
     g_autofree char *memory_flags = inference_memory_flags(&layout->fit.inference);
-    g_autofree char *flags = g_strjoin(" ", memory_flags, server_modes[kind], NULL);
+    uint32_t image_tokens = layout->projector ? layout->catalog->projector.image_tokens : 0;
+    ShortText limit = text_short(" --image-max-tokens %" PRIu32, image_tokens);
+    g_autofree char *limits = g_strconcat(memory_flags, image_tokens ? limit.text : "", NULL);
+    g_autofree char *flags = g_strjoin(" ", limits, server_modes[kind], NULL);
     return command_on((NextCommand){"llama-server -m", flags}, file);
 }
 

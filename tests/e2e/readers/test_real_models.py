@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from tokenizers import Tokenizer
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from support.folders import convert
 from support.llama import answer, last_logits, perplexity
@@ -23,7 +23,9 @@ WINDOW, WINDOWS = 256, 2
 def transformers_perplexity(folder, text):
     ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
     windows = torch.tensor(ids[: WINDOW * WINDOWS]).view(WINDOWS, WINDOW)
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    sees = (folder / "preprocessor_config.json").exists()
+    maker = AutoModelForImageTextToText if sees else AutoModelForCausalLM
+    model = maker.from_pretrained(folder, dtype=torch.float32)
     with torch.no_grad():
         logits = model(windows).logits[:, WINDOW // 2 : -1]
     targets = windows[:, WINDOW // 2 + 1 :]
@@ -41,6 +43,7 @@ def gguf(tmp_path):
     ("repository", "tolerance"),
     [
         ("HuggingFaceTB/SmolLM2-135M-Instruct", 0.002),
+        ("HuggingFaceTB/SmolVLM-256M-Instruct", 0.002),
         ("openai-community/gpt2", 0.002),
         ("ibm-granite/granite-4.0-350m", 0.002),
         ("EleutherAI/pythia-160m", 0.01),  # llama.cpp lacks the exact GELU
@@ -50,7 +53,7 @@ def test_perplexity_is_that_of_transformers(repository, tolerance, gguf, tmp_pat
     folder = real_model(repository)
     text = tmp_path / "text.txt"
     text.write_text(" ".join(f"{difflib.SequenceMatcher.__doc__} {difflib.Differ.__doc__}".split()))
-    convert(folder, gguf)
+    convert(folder, gguf, "--mmproj=none")
     expected = transformers_perplexity(folder, text.read_text())
     assert perplexity(gguf, text, WINDOW, WINDOWS) == pytest.approx(expected, rel=tolerance)
 

@@ -3,6 +3,7 @@
 #include "export/gguf/projector/tower.h"
 #include "export/gguf/steps.h"
 #include "export/gguf/tensor_table.h"
+#include "model/source/wrappers.h"
 
 /* The members of a text model's description that have each tower's patterns, and under "projector"
  * its file. */
@@ -28,6 +29,7 @@ static bool check_claimed(const Model *model, const Architecture *text, const Ar
     for (size_t i = 0; i < model->tensor_count; i++) {
         const Tensor *tensor = &model->tensors[i];
         if (!claimed[i] && is_of_tower(text, tensor, kind) &&
+            !name_is_training_state(tensor->name) &&
             !list_has_pattern_for(architecture_part(tower, "buffers"),
                                   without_prefix(tower, tensor)))
             return status_fail(error,
@@ -58,6 +60,9 @@ static bool add_tower(Projector *projector, Export *export, const Export *text_e
     uint64_t floats = settings_count(tower->config, member_text(activations, "floats"));
     /* The tensors' shapes do not confirm every size in these formulas. */
     projector->compute += MIN(positions * floats, UINT64_C(1) << 48) * sizeof(float);
+    if (kind == TOWER_VISION)
+        projector->image_tokens =
+            (uint32_t)json_integer_value(json_object_get(activations, "image_tokens"));
     return settings_ok(tower->config, error);
 }
 

@@ -13,7 +13,10 @@ typedef struct {
     /* If there are such tensors: the file's export, or else why there is none. */
     Export *export;
     GError *problem;
-    uint64_t compute; /* an estimate of llama.cpp's compute buffers for the largest input */
+    /* An estimate of llama.cpp's compute buffers for the largest input. Unless `image_tokens` is 0,
+     * that is an image of so many tokens, and llama.cpp must be told to take none larger. */
+    uint64_t compute;
+    uint32_t image_tokens;
 } Projector;
 
 /* For the GGUF export of a model. The caller owns `export` and `problem`. */
