@@ -321,6 +321,7 @@ libengine_a_SOURCES += \
 	src/nn/ops/router.c \
 	src/nn/ops/rowwise.c \
 	src/nn/ops/selective_scan.c \
+	src/nn/ops/stream_linear.c \
 	src/nn/ops/stream_softmax.c src/nn/ops/stream_softmax.h \
 	src/nn/ops/streams.c src/nn/ops/streams.h \
 	src/nn/pass.c src/nn/pass.h \

@@ -59,24 +59,24 @@ static bool backward_head(ModelRun *run, const Sequences *sequences, Loss loss,
     const Runtime *runtime = run->pass->runtime;
     const Graph *head = &network->blocks[network->block_count];
     size_t count = sequences->count;
-    Activations *hidden = hidden_state_output(run->state);
+    Activations *residual = run->state->slots[head->residual_slot];
     /* What enters the head's block, then what enters its norm. */
     g_autoptr(Activations) saved =
-        activations_new(2 * count, sequences->length, network->n_embd, runtime, error);
+        activations_new(2 * count, sequences->length, residual->width, runtime, error);
     const Graph *graphs[] = {head, &network->head_norm};
     if (!saved || !forward_finish(run, error))
         return false;
     for (size_t i = 0; i < G_N_ELEMENTS(graphs); i++)
-        if (!activations_copy(hidden, 0, saved, i * count, count, error) ||
+        if (!activations_copy(residual, 0, saved, i * count, count, error) ||
             !block_read(&run->block, graphs[i], runtime, error) || !forward_block(run, NULL, error))
             return false;
 
     g_autoptr(HiddenState) gradients = hidden_state_new(network, sequences, runtime, error);
-    if (!gradients || !loss.of_head(loss.context, network, hidden, hidden_state_output(gradients),
-                                    0, runtime, error))
+    if (!gradients || !loss.of_head(loss.context, network, hidden_state_output(run->state),
+                                    hidden_state_output(gradients), 0, runtime, error))
         return false;
     for (size_t i = G_N_ELEMENTS(graphs); i-- > 0;)
-        if (!activations_copy(saved, i * count, hidden, 0, count, error) ||
+        if (!activations_copy(saved, i * count, residual, 0, count, error) ||
             !backward_graph(run, graphs[i], gradients, observer,
                             (BACKWARD_PASSES - 1) * graphs[i]->weight_count, error))
             return false;

@@ -35,10 +35,11 @@ struct Node {
     size_t n_expert;    /* of a router, whose width is the experts that each token uses */
     Parameter parameter;
     CacheShape cache;
-    void *options;         /* the operation's own */
-    int slot;              /* where the value is kept between passes, or SLOT_NONE */
-    bool is_result;        /* later graphs read it from that slot */
-    size_t uses, last_use; /* the nodes that read it, and the index of the last of them */
+    void *options;          /* the operation's own */
+    int slot;               /* where the value is kept between passes, or SLOT_NONE */
+    bool is_residual_input; /* it loads the graph's residual, whose slot the graph then replaces */
+    bool is_result;         /* later graphs read it from that slot */
+    size_t uses, last_use;  /* the nodes that read it, and the index of the last of them */
 };
 
 /* The most matrices that share an input. */
@@ -98,7 +99,7 @@ struct Graph {
     size_t block; /* its index in the network, or NO_BLOCK */
     Node **nodes;
     size_t node_count;
-    /* SLOT_RESIDUAL; in a multi-token head, the slot that the final norm leaves its result in. */
+    /* SLOT_RESIDUAL, unless this is a multi-token head that reads the final norm's result. */
     int residual_slot;
     const Node *output;  /* the residual that leaves it */
     LinearGroup *groups; /* in the order that they are computed */

@@ -136,10 +136,12 @@ static void build_block(Graph *graph)
     for (guint i = 0; i < entries->len; i++) {
         const json_t *entry = entries->pdata[i];
         const char *pre = member_text(entry, "norm"), *post = member_text(entry, "post_norm");
-        size_t begin = graph->node_count;
+        /* Nodes that follow the block's input and make no sublayer belong to the first. */
+        size_t begin = graph->group_count == 0 && is_head ? 1 : graph->node_count;
         Node *residual = x;
-        /* A multi-token head has one stream, whatever the other blocks have. */
-        const json_t *described = is_head ? NULL : json_object_get(entry, "connection");
+        const json_t *described = is_head && !multi_token_head_has_streams(graph)
+                                      ? NULL
+                                      : json_object_get(entry, "connection");
         Connection connection = connection_open(graph, described, x);
         x = connection.input;
         Node *change =
@@ -207,7 +209,9 @@ static void build_output(Network *network)
 static void build_head(Network *network, NetworkLoader *loader)
 {
     size_t block = network->block_count;
-    Graph head = {block, .residual_slot = network->final_norm.output->slot, .loader = loader};
+    Graph head = {block, .loader = loader};
+    if (!multi_token_head_has_streams(&head))
+        head.residual_slot = network->final_norm.output->slot;
     if (network->export->only_to_run || network->pooling != POOLING_NONE ||
         !multi_token_head_is_stored(&head))
         return;

@@ -48,7 +48,11 @@ def _serve(source: str) -> None:
 
     base.TextModel.get_vocab_base_pre = pre_tokenizer
     base.ModelBase.load_hparams = staticmethod(settings)
+    # An architecture's own tensor names would otherwise stay in this table for the next model.
+    name_map = base.gguf.TensorNameMap
+    block_names = dict(name_map.block_mappings_cfg)
     for line in sys.stdin:
+        name_map.block_mappings_cfg = dict(block_names)
         sys.argv, failure = ["convert", *json.loads(line)], ""
         try:
             script.main()

@@ -33,7 +33,7 @@ static Activations *run_with_head(const Network *network, const Sequences *seque
         if (!block_read(&run.block, graph, runtime, error) || !forward_block(&run, NULL, error))
             return NULL;
     }
-    return g_steal_pointer(&run.state->slots[network->head_norm.residual_slot]);
+    return g_steal_pointer(&run.state->slots[network->final_norm.output->slot]);
 }
 
 static bool write_logits(const Network *network, const Sequences *sequences, const Runtime *runtime,

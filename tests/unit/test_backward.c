@@ -250,7 +250,7 @@ static void find_gradients(Trial *trial)
     GradientObserver observer = {see_linear, .see_lookup = see_lookup};
     assert_true(backward_run(network, trial->sequences, sampled_loss(&loss), &observer,
                              &trial->runtime, NULL));
-    assert_int_equal(trial->progress.done, BACKWARD_PASSES * network->block_weights);
+    assert_int_equal(trial->progress.done, BACKWARD_PASSES * network_calibrated_weights(network));
 }
 
 /* A new array [count, n_vocab], for some rows of what the output layer multiplies. */
@@ -329,6 +329,65 @@ static void test_gradients_match_finite_differences(void **state G_GNUC_UNUSED)
             if (node_is_lookup(network->embedding.nodes[i]))
                 check_gradient(trial, network->embedding.nodes[i]->parameter.weight);
         check_gradient(trial, network->output.weight);
+    }
+}
+
+/* What the output layer multiplies for the head's drafts. `routes` is as in loss_of. */
+static Activations *run_head(const Trial *trial, uint64_t *routes)
+{
+    const Network *network = trial->network;
+    g_auto(ModelRun) run = {0};
+    assert_true(network->has_head && model_run_start(&run, network, trial->sequences, NULL,
+                                                     PASS_FORWARD, &trial->runtime, NULL));
+    for (size_t i = 0; i <= network->block_count; i++)
+        assert_true((i < network->block_count || forward_finish(&run, NULL)) &&
+                    block_read(&run.block, &network->blocks[i], &trial->runtime, NULL) &&
+                    forward_block(&run, &(InputObserver){note_routes, routes}, NULL));
+    assert_true(block_read(&run.block, &network->head_norm, &trial->runtime, NULL) &&
+                forward_block(&run, NULL, NULL));
+    return g_steal_pointer(&run.state->slots[network->final_norm.output->slot]);
+}
+
+static double draft_loss_of(void *context, uint64_t *routes)
+{
+    const Trial *trial = context;
+    g_autoptr(Activations) hidden = run_head(trial, routes);
+    g_autofree double *p = probabilities(trial, hidden->memory, TOKENS);
+    double loss = 0;
+    for (size_t i = 0; i < TOKENS; i++)
+        loss -= log(p[i * trial->network->n_vocab + trial->labels[i].token]);
+    return loss;
+}
+
+#define HEAD "block_count=2 nextn_predict_layers=1"
+#define HEAD_TENSORS "blk.1.nextn.eh_proj.weight blk.1.nextn.shared_head_norm.weight"
+
+static void test_a_multi_token_head_has_the_gradients_of_its_drafts(void **state G_GNUC_UNUSED)
+{
+    static const NetworkCase heads[] = {
+        {"qwen35", HYBRID HEAD, HEAD_TENSORS, 50, 0},
+        {"glm5-next",
+         LATENT STREAMS "hyper_connection.sinkhorn_iterations=3 hyper_connection.epsilon=0.01 "
+                        "attention.q_lora_rank=7 attention.indexer.kpool=2 "
+                        "attention.indexer.top_k=90 " HEAD,
+         HEAD_TENSORS, 50, 0},
+        {"qwen4exp", QWEN4 "attention.indexer.top_k=90 " HEAD,
+         "per_layer_token_embd.weight blk.1.nextn.eh_proj.weight", 50, 0}};
+    for (const NetworkCase *given = heads; given < heads + G_N_ELEMENTS(heads); given++) {
+        g_autoptr(Trial) trial = trial_new(given);
+        const Graph *head = &trial->network->blocks[trial->network->block_count];
+        find_gradients(trial);
+        g_autoptr(Activations) hidden = run_head(trial, &(uint64_t){0});
+        g_free(trial->labels);
+        trial->labels = sampled_labels(trial->network, hidden, 0, 0, &trial->runtime, NULL);
+        for (const LinearGroup *group = head->groups; group < head->groups + head->group_count;
+             group++) {
+            RandomTensor *held = random_tensor_of(group->linears[0]->parameter.weight);
+            if (group->kind != GROUP_ROUTER &&
+                !gradient_matches(trial->all, held->values, held->gradient,
+                                  shape_elements(&held->view.shape), draft_loss_of, trial))
+                fail_msg("%s: %s has a wrong gradient", given->architecture, held->name);
+        }
     }
 }
 
@@ -431,6 +490,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_gradients_match_finite_differences),
+        cmocka_unit_test(test_a_multi_token_head_has_the_gradients_of_its_drafts),
         cmocka_unit_test(test_labels_are_drawn_as_often_as_the_model_predicts),
         cmocka_unit_test(test_threads_and_spilling_change_no_bit),
         cmocka_unit_test(test_generating_predicts_as_a_whole_pass_does),

@@ -26,6 +26,7 @@ typedef Node *Build(Graph *graph, Node **x);
 
 BUILD(linear, op_linear(graph, "w", x[0], 7))
 BUILD(router_linear, op_router_linear(graph, "w", x[0], 7))
+BUILD(stream_linear, op_stream_linear(graph, "w", x[0], 3, 5))
 BUILD(head_linear, op_head_linear(graph, "w", x[0], 3, 5))
 BUILD(rms_norm, op_norm(graph, "w", x[0], (NormOptions){11, .epsilon = 0.01F}))
 BUILD(layer_norm, op_norm(graph, "w", x[0], (NormOptions){22, true, 0.01F}))
@@ -126,6 +127,7 @@ static const OpCase cases[] = {
     {CASE(router_linear), {22}, {{"w.weight", {2, {7, 22}}}}},
     {CASE(head_linear), {21}, {{"w.weight", {3, {3, 5, 7}}}}},
     {CASE(head_linear), {21}, {{"w.weight", {2, {15, 7}}}}},
+    {CASE(stream_linear), {21}, {{"w.weight", {2, {5, 7}}}}},
     {CASE(rms_norm), {22}, {{"w.weight", {1, {11}}}}},
     {CASE(layer_norm), {22}, {{"w.weight", {1, {22}}}, {"w.bias", {1, {22}}}}},
     {CASE(swiglu), {22, 22}, NO_WEIGHTS},

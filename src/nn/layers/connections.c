@@ -150,6 +150,11 @@ Connection connection_open(Graph *graph, const json_t *described, Node *residual
     return open_described(graph, described, residual, true);
 }
 
+Node *connection_merge(Graph *graph, const json_t *described, Node *residual)
+{
+    return open_described(graph, described, residual, false).input;
+}
+
 /* x[j] = sum over i of comb[i, j] x[i] + post[j] change */
 Node *connection_close(Graph *graph, const Connection *connection, Node *change)
 {
@@ -180,7 +185,7 @@ Node *residual_expand(Graph *graph, Node *embedded)
 Node *residual_collapse(Graph *graph, Node *residual)
 {
     const json_t *described = output_connection(graph);
-    Node *x = open_described(graph, described, residual, false).input;
+    Node *x = connection_merge(graph, described, residual);
     bool is_normalized = g_strcmp0(member_text(described, "kind"), "gated") == 0;
     const char *name = member_text(graph->loader->options, "output_norm");
     return is_normalized ? x : norm(graph, name ? name : "output_norm", x);

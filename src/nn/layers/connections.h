@@ -14,6 +14,8 @@ typedef struct {
 
 /* `described` is a "connection" in the architecture's description, or NULL for a plain one. */
 Connection connection_open(Graph *graph, const json_t *described, Node *residual);
+/* One stream, from a connection that nothing joins again. */
+Node *connection_merge(Graph *graph, const json_t *described, Node *residual);
 /* The residual after the sublayer, whose result is `change`. */
 Node *connection_close(Graph *graph, const Connection *connection, Node *change);
 

@@ -10,6 +10,7 @@ Node *op_input(Graph *graph, int slot, size_t width)
 {
     Node *node = graph_add(graph, (Node){&OP_INPUT, .width = width}, NULL, 0);
     node->slot = slot;
+    node->is_residual_input = slot == graph->residual_slot;
     return node;
 }
 

@@ -68,7 +68,7 @@ void selection_mask_scores(const float *selection, size_t top_k, size_t pool, si
 /* Whether a node's gradient starts from what later graphs left in its slot, and not from zero. */
 static inline bool node_gradient_is_loaded(const Node *node)
 {
-    return node->is_result || (node->op == &OP_INPUT && node->slot != SLOT_RESIDUAL);
+    return node->is_result || (node->op == &OP_INPUT && !node->is_residual_input);
 }
 
 /* For the rules of proportion of operations that keep their first input's columns. */

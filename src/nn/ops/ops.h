@@ -19,7 +19,9 @@ Node *op_first_row(Graph *graph, const char *name, size_t rows, size_t width);
 
 /* W x + bias.  W: [rows, x->width] */
 Node *op_linear(Graph *graph, const char *name, Node *x, size_t rows);
-/* The same for a matrix that scores or gates experts. It is always multiplied in float32. */
+/* W x[s], for each stream s.  W: [rows, x->width / n_stream] */
+Node *op_stream_linear(Graph *graph, const char *name, Node *x, size_t n_stream, size_t rows);
+/* op_linear for a matrix that scores or gates experts. It is always multiplied in float32. */
 Node *op_router_linear(Graph *graph, const char *name, Node *x, size_t rows);
 /* W[e] x + bias[e], for routed rows and their expert e.  W: [n_expert, rows, x->width] */
 Node *op_expert_linear(Graph *graph, const char *name, Node *x, size_t rows);

@@ -23,6 +23,8 @@ from support.runtime import runtime_logits
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 MODEL, OURS = Path("model"), Path("ours.gguf")
+NAMES = "qwen35 qwen3next qwen4_exp nemotron_h_moe".split()
+NAMES += "glm4_moe glm4_moe_lite glm_moe_dsa glm5_next".split()
 IDS = np.random.default_rng(0).integers(END_ID, size=9)
 
 
@@ -69,7 +71,7 @@ def newer_drafts(path, ids):
     loading = api.llama_model_default_params()
     loading.load_mtp = True
     model = api.llama_model_load_from_file(bytes(path), loading)
-    n_embd, n_vocab = api.llama_model_n_embd(model), 264
+    n_embd, n_vocab = api.llama_model_n_embd_out(model), 264
 
     def run(kind, tokens, states=None):
         settings = api.llama_context_default_params()
@@ -104,18 +106,17 @@ def newer_drafts(path, ids):
     return drafts
 
 
-@pytest.mark.parametrize(
-    "name", "qwen35 qwen3next nemotron_h_moe glm4_moe glm4_moe_lite glm_moe_dsa glm5_next".split()
-)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_head_is_the_converters_and_drafts_as_in_llama_cpp(name):
     left_out = "multi-token-head-left-out" in convert(write_model(name), OURS)
     convert(MODEL, OURS, "--multi-token-head")
     ours, theirs = (read_gguf(file).tensors for file in (OURS, convert_with_llama_cpp(MODEL)))
     head = next(n for n in theirs if "eh_proj" in n).partition("nextn")[0]
     in_head = [{n: t.array() for n, t in f.items() if n.startswith(head)} for f in (ours, theirs)]
-    assert in_head[0].keys() == in_head[1].keys()
-    for tensor, values in in_head[0].items():
-        assert np.allclose(values.squeeze(), in_head[1][tensor].squeeze(), 1e-6, 1e-7), tensor
+    # In Qwen4 the converter stacks two matrices of each hyper-connection.
+    compared = [n for n in in_head[0] | in_head[1] if not re.search(r"hc_[af]\w+_(down|inj)", n)]
+    for tensor in compared:
+        assert np.allclose(*(file[tensor].squeeze() for file in in_head), 1e-6, 1e-7), tensor
 
     expected = newer_drafts(OURS, IDS)
     found = runtime_logits(OURS, IDS[None], drafts=True)[0, :-1]
