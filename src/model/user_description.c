@@ -53,8 +53,8 @@ static json_t *read_json(const char *path, GError **error)
     json_error_t outcome;
     json_t *document = json_load_limited(text, size, JSON_REJECT_DUPLICATES, &outcome);
     if (!document)
-        status_fail(error, "%s:%d:%d: %s; correct it, as JSON in UTF-8", path, MAX(outcome.line, 1),
-                    MAX(outcome.column, 1), outcome.text);
+        status_fail(error, "%s:%d:%d: %s; correct it, as JSON in UTF-8 with no comments", path,
+                    MAX(outcome.line, 1), MAX(outcome.column, 1), outcome.text);
     return document;
 }
 
@@ -64,7 +64,7 @@ typedef struct {
     size_t length;
 } Chain;
 
-static json_t *load(const char *file, Chain chain, GError **error);
+static json_t *load(const char *file, bool inherits, Chain chain, GError **error);
 
 /* The built-in file that "extends" or "with" names. */
 static json_t *load_built_in(const char *path, const char *member, const char *file, GError **error)
@@ -112,31 +112,55 @@ static json_t *load_base(const json_t *own, const char *member, Chain chain, GEr
                     path, member, LIMIT_DESCRIPTION_CHAIN);
         return NULL;
     }
-    return load(file, chain, error);
+    return load(file, g_str_equal(member, "extends"), chain, error);
 }
 
-/* One of the user's files, over what it inherits. Each file's members are checked by themselves, so
- * that a message names the file that has the mistake. */
+/* A null under a misspelt name would remove nothing, and say nothing. */
+static bool check_removals(const char *path, json_t *own, const json_t *inherited, GError **error)
+{
+    const char *part, *key;
+    json_t *members, *value;
+    json_object_foreach (own, part, members) {
+        json_t *before = json_object_get(inherited, part);
+        g_autofree const char **names = g_new0(const char *, json_object_size(before) + 1);
+        size_t count = 0;
+        json_object_foreach (before, key, value)
+            names[count++] = key;
+        json_object_foreach (members, key, value) {
+            bool misses = json_is_null(value) && !json_object_get(before, key);
+            const char *nearest = misses ? text_nearest(key, names) : NULL;
+            if (nearest)
+                return status_fail(error, "%s: %s: inherits no '%s' to remove; did you mean '%s'?",
+                                   path, part, key, nearest);
+        }
+    }
+    return true;
+}
+
+/* One of the user's files; if it `inherits`, over what "extends" and "with" bring. Each file's
+ * members are checked by themselves, so that a message names the file that has the mistake. */
 // NOLINTNEXTLINE(misc-no-recursion): the chain has a limit
-static json_t *load(const char *file, Chain chain, GError **error)
+static json_t *load(const char *file, bool inherits, Chain chain, GError **error)
 {
     g_autofree char *path = path_of(file);
     g_autoptr(json_t) own = read_json(path, error);
     if (!own || !description_check_part(path, own, error))
         return NULL;
+    if (!inherits)
+        return g_steal_pointer(&own);
     chain.files[chain.length++] = file;
     g_autoptr(json_t) merged = load_base(own, "extends", chain, error);
     g_autoptr(json_t) with = merged ? load_base(own, "with", chain, error) : NULL;
     if (!with)
         return NULL;
     description_lay_over(merged, with);
+    if (!check_removals(path, own, merged, error))
+        return NULL;
     description_lay_over(merged, own);
     return g_steal_pointer(&merged);
 }
 
-/* llama.cpp has one way to run each architecture, so a built-in one's runtime is the one that
- * calibration uses. Another would be ignored without a word. */
-static bool check_runtime(const char *path, const json_t *description, GError **error)
+bool user_description_check_runtime(const char *path, const json_t *description, GError **error)
 {
     const char *name = member_text(description, "architecture");
     g_autoptr(json_t) built_in = architecture_built_in(name);
@@ -152,9 +176,9 @@ static bool check_runtime(const char *path, const json_t *description, GError **
 static bool take(Model *model, const char *file, GError **error)
 {
     g_autofree char *path = path_of(file);
-    g_autoptr(json_t) description = load(file, (Chain){0}, error);
+    g_autoptr(json_t) description = load(file, true, (Chain){0}, error);
     if (!description || !description_check_whole(path, description, error) ||
-        !check_runtime(path, description, error))
+        !user_description_check_runtime(path, description, error))
         return false;
 
     warnings_add(model->warnings, "user-description", "%s: is read by your description %s%s",

@@ -11,6 +11,10 @@ char *user_description_path(const char *model_type);
  * an architecture that no built-in description has. Fails if that description is not valid. */
 bool user_description_find(Model *model, GError **error);
 
+/* llama.cpp has one way to run each architecture, so a built-in one's runtime is the one that
+ * calibration uses. Another would be ignored without a word. */
+bool user_description_check_runtime(const char *path, const json_t *description, GError **error);
+
 /* Adds to a message that the model's description is the user's, if it is, since the mistake may
  * lie there. Always false. */
 bool user_description_cite(const Model *model, GError **error);

@@ -50,10 +50,10 @@ MULTIPLIERS = dict.fromkeys(
 @pytest.mark.parametrize(
     ("model", "nearest"),
     [
-        (dict(model_type="gemma9"), "'llama', which has the same tensors"),
-        (dict(model_type="llama9", tensors=NORMS), "'qwen3', which has the same tensors"),
-        (dict(tensors=NORMS | EXPERTS, without=MLP), "'qwen3_moe', which has the same tensors"),
-        (MULTIPLIERS, "'granite', which has the same tensors"),
+        (dict(model_type="gemma9"), "'llama', which has all its tensors"),
+        (dict(model_type="llama9", tensors=NORMS), "'qwen3', which has all its tensors"),
+        (dict(tensors=NORMS | EXPERTS, without=MLP), "'qwen3_moe', which has all its tensors"),
+        (MULTIPLIERS, "'granite', which has all its tensors"),
         (dict(tensors={"lens.weight": (8,)}), "'llama', which has 12 of its 13 kinds of tensor"),
     ],
     ids=["not by name", "by tensors", "experts", "by config", "in part"],
@@ -89,6 +89,14 @@ def test_a_description_is_read_like_a_built_in_one():
     report = quantplan_json("run", novel(), "--type=Q4_0", "-o", "novel.gguf")
     assert report["warning_ids"] == ["user-description"] and str(path) in report["warnings"][0]
     assert Path("novel.gguf").read_bytes() == Path("llama.gguf").read_bytes()
+
+
+def test_a_description_is_laid_over_another_with_its_removals():
+    describe("any_activation", {"limits": {"hidden_act": None}})
+    describe("novel", LLAMA)
+    assert "SiLU" in refusal("plan", novel(hidden_act="relu"))
+    describe("novel", LLAMA | {"with": "architectures/any_activation.json"})
+    quantplan("plan", "novel")
 
 
 def test_a_description_replaces_and_extends_the_built_in_one_of_its_name():
@@ -145,6 +153,7 @@ MISTAKES = {
     "too many": (LLAMA | {"buffers": ["x"] * 513}, "buffers: has 513 items"),
     "misspelt": (LLAMA | {"tensor": {}}, "has no member 'tensor'; did you mean 'tensors'?"),
     "misspelt within": (up_rule(wehn="x"), f"tensors[\"{UP}\"]: has no member 'wehn'; did you"),
+    "misspelt removal": (LLAMA | {"limits": {"hiden_act": None}}, "did you mean 'hidden_act'?"),
     "wrong type": (LLAMA | {"always_tied": "yes"}, 'always_tied: is "yes", but must be true or'),
     "no such base": ({"extends": "llama"}, "did you mean 'architectures/llama.json'?"),
     "other data": ({"extends": "presets.json"}, "extends: there is no file 'presets.json'"),

@@ -1,6 +1,7 @@
 /* The built-in descriptions are held to what a user's own must meet. */
 #include "model/architecture.h"
 #include "model/description_schema.h"
+#include "model/user_description.h"
 
 #include <setjmp.h>
 
@@ -17,7 +18,8 @@ static void built_in_descriptions_fit_the_schema(void **state G_GNUC_UNUSED)
         g_autoptr(json_t) whole = description_load(file, true);
         g_autoptr(GError) error = NULL;
         if (description_check_part(file, own, &error) &&
-            description_check_whole(file, whole, &error))
+            description_check_whole(file, whole, &error) &&
+            user_description_check_runtime(file, whole, &error))
             continue;
         print_error("data/%s\n", error->message);
         refused++;

@@ -6,6 +6,7 @@
  * prefix says nothing of its blocks. */
 #include "export/gguf/nearest_family.h"
 
+#include "container/tensor_name.h"
 #include "model/architecture.h"
 #include "model/layer_roles.h"
 #include "model/user_description.h"
@@ -14,13 +15,17 @@
 
 /* Below this likeness, naming a family would mislead. */
 #define MIN_LIKENESS 0.4
+/* How much a kind counts that only some models of the family need. Such a bias does not count,
+ * and experts count in full. */
+#define OPTIONAL_SHARE 0.25
 
 typedef struct {
     const char *model_type;
-    size_t shared, missing; /* kinds that both have; that only the description needs */
+    size_t shared; /* kinds of tensor that both have */
     double likeness;
     int keys;          /* of the config that the description reads, less those that it misses */
-    size_t same_start; /* of the two model_types */
+    size_t same_start; /* of the two model_types, unless it is a few letters by chance */
+    size_t length;     /* of the description: the plainer of two is nearer */
 } Candidate;
 
 /* A new string: "layers.N.mlp.experts.E.up_proj.weight" and its tensors all give
@@ -78,6 +83,7 @@ static bool find_source(GHashTable *kinds, const char *source, GHashTable *found
 static void compare_tensors(Candidate *candidate, const json_t *description, GHashTable *kinds)
 {
     g_autoptr(GHashTable) found = g_hash_table_new(NULL, NULL);
+    double either = g_hash_table_size(kinds);
     const char *target;
     json_t *rule;
     json_object_foreach (json_object_get(description, "tensors"), target, rule) {
@@ -88,19 +94,25 @@ static void compare_tensors(Candidate *candidate, const json_t *description, GHa
         for (size_t i = 0; i < json_array_size(sources); i++)
             has |= find_source(kinds, json_string_value(json_array_get(sources, i)), found);
         /* Any model may tie its output layer. */
-        candidate->missing +=
-            !has && !json_object_get(rule, "when") && !g_str_equal(target, GGUF_OUTPUT);
+        if (has || g_str_equal(target, GGUF_OUTPUT))
+            continue;
+        if (!json_object_get(rule, "when") || name_is_expert_stack(target))
+            either += 1;
+        else if (!g_str_has_suffix(target, "bias"))
+            either += OPTIONAL_SHARE;
     }
     candidate->shared = g_hash_table_size(found);
-    size_t either = g_hash_table_size(kinds) + candidate->missing;
-    candidate->likeness = (double)candidate->shared / (double)MAX(either, 1);
+    candidate->likeness = (double)candidate->shared / MAX(either, 1);
 }
 
-/* A description reads the keys that occur in it as words, and expects those that it has defaults
- * for. */
+/* A description reads the keys that occur in its rules as words, and expects those that it has
+ * defaults for. */
 static void compare_config(Candidate *candidate, const json_t *description, json_t *config)
 {
-    char *text = json_dumps(description, JSON_COMPACT);
+    g_autoptr(json_t) rules = json_copy((json_t *)description);
+    json_object_del(rules, "defaults");
+    char *text = json_dumps(rules, JSON_COMPACT);
+    candidate->length = strlen(text);
     g_auto(GStrv) words = g_strsplit_set(text, "\" ", -1);
     free(text);
     g_autoptr(GHashTable) read = g_hash_table_new(g_str_hash, g_str_equal);
@@ -123,7 +135,18 @@ static bool is_nearer(const Candidate *a, const Candidate *b)
         return a->likeness > b->likeness;
     if (a->keys != b->keys)
         return a->keys > b->keys;
-    return a->same_start > b->same_start;
+    if (a->same_start != b->same_start)
+        return a->same_start > b->same_start;
+    return a->length < b->length;
+}
+
+static size_t same_start(const char *a, const char *b)
+{
+    enum { SHORTEST_NAME = 3 };
+    size_t length = 0;
+    while (a[length] && a[length] == b[length])
+        length++;
+    return length < SHORTEST_NAME ? 0 : length;
 }
 
 /* A new clause on the nearest family. */
@@ -142,16 +165,14 @@ static char *describe_nearest(const Model *model)
         if (candidate.likeness < MAX(best.likeness, MIN_LIKENESS))
             continue;
         compare_config(&candidate, description, config);
-        while ((*model_type)[candidate.same_start] &&
-               (*model_type)[candidate.same_start] == model->architecture[candidate.same_start])
-            candidate.same_start++;
+        candidate.same_start = same_start(*model_type, model->architecture);
         if (is_nearer(&candidate, &best))
             best = candidate;
     }
     if (!best.model_type)
         return g_strdup("no family that does has tensors like these");
-    if (best.likeness == 1)
-        return g_strdup_printf("the nearest is '%s', which has the same tensors", best.model_type);
+    if (best.shared == g_hash_table_size(kinds))
+        return g_strdup_printf("the nearest is '%s', which has all its tensors", best.model_type);
     return g_strdup_printf("the nearest is '%s', which has %zu of its %u kinds of tensor",
                            best.model_type, best.shared, g_hash_table_size(kinds));
 }

@@ -7,7 +7,7 @@ from support.descriptions import describe, guides_example
 from support.families import PROMPT, Family, write_family
 from support.folders import convert
 from support.llama import last_logits
-from support.programs import quantplan_json
+from support.programs import ROOT, quantplan, quantplan_json
 from support.runtime import runtime_logits
 
 
@@ -16,6 +16,8 @@ def test_the_guides_example_runs_in_llama_cpp_and_in_calibration(tmp_path):
     settings = dict(head_dim=32, rope_theta=1e7, rope_scaling={"rope_type": "default"})
     folder, gguf = tmp_path / "seed", tmp_path / "seed.gguf"
     model = write_family(Family("seed_oss", settings), folder)
+    cause = quantplan("plan", folder, status=1).stderr.splitlines()[0].partition("config.json")[2]
+    assert "nearest" in cause and cause in (ROOT / "docs/guide/new-family.md").read_text()
     describe("seed_oss", guides_example())
     assert convert(folder, gguf).keys() == {"user-description"}
     assert quantplan_json("plan", folder, "--type=F32")["reader_versions"]["llama.cpp"] == "b9222"
