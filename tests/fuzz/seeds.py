@@ -269,7 +269,8 @@ SMALL_SIZES = {
         index_topk mamba_num_heads""",
     8: """head_dim global_head_dim d_kv linear_key_head_dim linear_value_head_dim linear_head_dim
         qk_nope_head_dim qk_rope_head_dim v_head_dim index_head_dim mamba_d_state ssm_state_size
-        mamba_head_dim mamba_n_heads hidden_size_per_layer_input query_pre_attn_scalar hc_lowrank""",
+        mamba_head_dim mamba_n_heads hidden_size_per_layer_input query_pre_attn_scalar
+        hc_lowrank""",
     32: """hidden_size n_embd d_model intermediate_size moe_intermediate_size d_ff kv_lora_rank
         q_lora_rank shared_expert_intermediate_size shared_intermediate_size intermediate_size_mlp
         moe_shared_expert_intermediate_size o_lora_rank mlp_size routed_expert_hidden_size""",
