@@ -56,6 +56,7 @@ nobase_dist_doc_DATA = \
 	docs/guide/budgets.md \
 	docs/guide/calibration.md \
 	docs/guide/comfyui.md \
+	docs/guide/embeddings.md \
 	docs/guide/grids.md \
 	docs/guide/hub.md \
 	docs/guide/install.md \

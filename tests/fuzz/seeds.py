@@ -17,6 +17,7 @@ import numpy as np
 
 from support.batch import UP, gguf_model, noise
 from support.descriptions import guides_example
+from support.encoders import unigram_tokenizer, wordpiece_tokenizer
 from support.faults import attempt
 from support.files import Tensors, bf16, write_gguf, write_imatrix, write_safetensors
 from support.folders import Folder, tiny_llama
@@ -141,6 +142,15 @@ def safetensors() -> Seeds:
     folder.files = {"qwen.tiktoken": tiktoken_file(ranked)}
     folder.write(Path("tiktoken"))
     yield "tiktoken", bundle("tiktoken", 3)
+    unigram = unigram_tokenizer(["<pad>", "</s>", "<unk>"])
+    unigram["normalizer"] = {"type": "Precompiled", "precompiled_charsmap": "BAAAAAAAAAAA"}
+    wordpiece = wordpiece_tokenizer()
+    del unigram["model"]["vocab"][8:]
+    wordpiece["model"]["vocab"] = dict(list(wordpiece["model"]["vocab"].items())[:8])
+    for name, tokenizer in {"unigram": unigram, "wordpiece": wordpiece}.items():
+        folder.files = {"tokenizer.json": tokenizer}
+        folder.write(Path(name))
+        yield name, bundle(name, 3)
     folder = as_embedder(smallest_llama(), pooling_mode_lasttoken=True)
     folder.files["README.md"] = b"---\nlicense: mit\nlanguage: [en]\nbase_model:\n- a/b\n---\n"
     folder.write(Path("embedder"))

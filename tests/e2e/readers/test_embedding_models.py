@@ -222,7 +222,7 @@ def t5_logits(gguf, text, answer_ids):
 @torch.no_grad()
 def test_a_tied_t5_scales_its_logits(tmp_path):
     folder, gguf = tmp_path / "model", tmp_path / "ours.gguf"
-    maker, sizes = transformers.AutoModelForSeq2SeqLM, T5_SIZES | {"num_decoder_layers": 3}
+    maker, sizes = transformers.AutoModelForSeq2SeqLM, T5_SIZES | {"num_decoder_layers": 1}
     model = write_random(maker, "t5", sizes, T5, folder)
     assert convert(folder, gguf) == {}
     labels = ids_of(folder, "the box")
