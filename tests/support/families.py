@@ -49,8 +49,8 @@ class Family:
     prepare: Callable[[Any], None] | None = None
     # Makes the saved folder like a published one, where transformers saves it otherwise.
     publish: Callable[[Path], None] | None = None
-    # Writes the weights and config.json of a family that transformers lacks.
-    write: Callable[[Path], None] | None = None
+    # Writes the weights and config.json of a family that transformers lacks, from the settings.
+    write: Callable[[Path, dict[str, Any]], None] | None = None
 
     # Of llama.cpp's logits, as a share of the largest. Raise it only with a reason.
     tolerance: float = 2e-5
@@ -123,7 +123,7 @@ def write_family(family: Family, folder: Path) -> Any:
     if family.write:
         folder.mkdir()
         write_tokenizer(folder)
-        family.write(folder)
+        family.write(folder, family.settings)
         return None
     model = random_model(family)
     save(model, family, folder)

@@ -135,16 +135,16 @@ def kimi_k3_shapes(config: dict[str, Any]) -> Shapes:
     yield "language_model.lm_head.weight", (config["vocab_size"], n_embd)
 
 
-def write_kimi_k3(folder: Path) -> None:
+def write_kimi_k3(folder: Path, settings: dict[str, Any]) -> None:
     random = np.random.default_rng(0)
     tensors = {
         name: random.normal("norm" in name, 0.15, shape).astype(np.float32)
-        for name, shape in kimi_k3_shapes(TEXT_CONFIG)
+        for name, shape in kimi_k3_shapes(TEXT_CONFIG | settings)
     }
     write_safetensors(folder / "model.safetensors", tensors)
     config = dict(
         model_type="kimi_k3",
         architectures=["KimiK3ForConditionalGeneration"],
-        text_config=TEXT_CONFIG,
+        text_config=TEXT_CONFIG | settings,
     )
     (folder / "config.json").write_text(json.dumps(config))

@@ -85,10 +85,10 @@ RUN_EVERYWHERE += ["qwen35", "qwen35-multimodal", "qwen35moe", "qwen35moe-multim
 NEED_LATER_OLLAMA = ["qwen3-yarn", "qwen35-yarn-tied", "gemma3-period", "deepseek2-yarn"]
 
 
-def test_the_cases_cover_every_architecture():
-    files = (ROOT / "data/architectures").glob("*.json")
-    written = {json.loads(file.read_text()).get("architecture") for file in files} - {None}
-    assert written <= {name.split("-")[0] for name in RUN_EVERYWHERE + NEED_LATER_OLLAMA}
+def test_the_cases_cover_every_architecture_that_the_oldest_ollama_is_named_for():
+    """BERT is among the embedding models below."""
+    named = json.loads((ROOT / "data/engines.json").read_text())["Ollama"][0]["architectures"]
+    assert set(named) - {name.split("-")[0] for name in RUN_EVERYWHERE} == {"bert"}
 
 
 @pytest.mark.parametrize("name", RUN_EVERYWHERE)

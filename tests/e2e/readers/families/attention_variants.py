@@ -94,23 +94,25 @@ SPARK = dict(
 )
 
 
-def write_spark(folder):
+def write_spark(folder, settings):
+    config = SPARK | settings
+    n_embd, n_ff, head = (config[key] for key in ("hidden_size", "intermediate_size", "head_dim"))
     block = {
-        "input_layernorm": [64],
-        "post_attention_layernorm": [64],
-        "self_attn.q_k_v_proj": [256, 64],
-        "self_attn.g_proj": [4, 64],
-        "self_attn.out_proj": [64, 128],
-        "mlp.gate_proj": [96, 64],
-        "mlp.up_proj": [96, 64],
-        "mlp.down_proj": [64, 96],
+        "input_layernorm": [n_embd],
+        "post_attention_layernorm": [n_embd],
+        "self_attn.q_k_v_proj": [8 * head, n_embd],
+        "self_attn.g_proj": [4, n_embd],
+        "self_attn.out_proj": [n_embd, 4 * head],
+        "mlp.gate_proj": [n_ff, n_embd],
+        "mlp.up_proj": [n_ff, n_embd],
+        "mlp.down_proj": [n_embd, n_ff],
     }
     shapes = {f"layers.{i}.{name}": shape for i in range(3) for name, shape in block.items()}
-    shapes |= {"embedding": [264, 64], "norm": [64]}
+    shapes |= {"embedding": [264, n_embd], "norm": [n_embd]}
     torch.manual_seed(0)
     tensors = {f"model.{k}.weight": torch.normal(len(v) == 1, 0.15, v) for k, v in shapes.items()}
     save_file(tensors, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(SPARK))
+    (folder / "config.json").write_text(json.dumps(config))
 
 
 LLAMA4 = dict(EXPERTS, num_hidden_layers=4, intermediate_size_mlp=96)
