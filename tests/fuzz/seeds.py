@@ -23,6 +23,7 @@ from support.files import Tensors, bf16, write_gguf, write_imatrix, write_safete
 from support.folders import Folder, tiny_llama
 from support.kinds import as_embedder, tekken_file, tiktoken_file
 from support.programs import ROOT, quantplan, run
+from support.published import to_gptq, to_modelopt
 
 Seeds = Iterator[tuple[str, bytes]]
 
@@ -171,6 +172,19 @@ def safetensors() -> Seeds:
         result = f"{target}-{type_name}"
         quantplan("run", "layer", "--format", target, "--type", type_name, "-o", f"{result}/")
         yield result, bundle(result, number + 1)
+
+    for method in ("gptq", "modelopt", "mxfp4"):
+        folder = Folder({"model_type": "llama"}, {name: noise(8, 64)})
+        if method == "gptq":
+            to_gptq(folder, desc_act=True)
+        elif method == "modelopt":
+            to_modelopt(folder).config["quantization_config"] = {"quant_algo": "NVFP4"}
+        else:
+            folder.config["quantization_config"] = {"quant_method": method}
+            folder.tensors = {"a_blocks": np.full((2, 3, 1, 16), 0x29, np.uint8)}
+            folder.tensors["a_scales"] = np.full((2, 3, 1), 126, np.uint8)
+        folder.write(Path(method))
+        yield method, bundle(method, 1)
 
     Path("comfyui").mkdir()
     source = write_safetensors(Path("unet.safetensors"), {"blocks.0.a.weight": noise(2, 256)})
