@@ -11,6 +11,7 @@
 #include "export/gguf/lone_encoder.h"
 #include "export/gguf/steps.h"
 #include "export/gguf/tensor_table.h"
+#include "export/gguf/tokenizer/chat_template.h"
 #include "export/gguf/tokenizer/keys.h"
 #include "export/gguf/unchanged.h"
 #include "model/companion.h"
@@ -102,6 +103,17 @@ static bool check_names(const Export *export, GError **error)
     return true;
 }
 
+/* Some chat models are published with a program in place of a template. */
+static void warn_of_missing_template(Export *export, const Architecture *architecture)
+{
+    const char *known = member_text(architecture->description, "chat_template_in_llama_cpp");
+    if (known && !export->only_to_run && !gguf_find(export->metadata, GGUF_CHAT_TEMPLATE))
+        warnings_add(export->warnings, "no-chat-template",
+                     "%s: has no chat template, so llama.cpp would chat with it in the wrong "
+                     "format; copy llama.cpp's %s into the folder as chat_template.jinja",
+                     export->model->path, known);
+}
+
 static bool from_folder(Export *export, GError **error)
 {
     g_autoptr(Architecture) architecture = architecture_open(export, error);
@@ -126,6 +138,7 @@ static bool from_folder(Export *export, GError **error)
         vocabulary = export_tokenizer(export, architecture, error);
         if (!vocabulary)
             return false;
+        warn_of_missing_template(export, architecture);
         tensor_map_cut_vocabulary(export, vocabulary->count);
     }
     if (!task_export(&task, export, architecture, vocabulary, error) || !check_names(export, error))

@@ -10,6 +10,7 @@ import torch
 
 from support.families import YARN, Family, sparse_config
 from support.files import Stored, read_safetensors, write_safetensors
+from support.hyper_releases import is_fp8_in_deepseek4
 from support.published import E2M1, as_type
 
 FP8_EXPONENT = -8
@@ -142,7 +143,7 @@ def publish_deepseek(folder, fp8):
             codes = codes.reshape(len(codes), -1)
             tensors[name] = as_type("I8", codes[:, ::2] | codes[:, 1::2] << 4)
             tensors[scale] = as_type("F8_E8M0", (exponents[..., 0] + 127).astype(np.uint8))
-        elif fp8 and re.search(r"\.(w[qo]_[ab]|attn\.wkv|w\d)\.", name):
+        elif fp8 and is_fp8_in_deepseek4(name):
             grid = tuple(-(-size // 128) for size in tensor.shape)
             tensors[name] = fp8_codes(tensor)
             tensors[scale] = Stored("F8_E8M0", grid, bytes([127 + FP8_EXPONENT]) * np.prod(grid))
@@ -178,7 +179,7 @@ DEEPSEEK4 = Family(
     ),
     prepare=prepare_deepseek,
     publish=partial(publish_deepseek, fp8=False),
-    warning="requantized",
+    warning="requantized no-chat-template",
     in_b9222=False,
     converter_keys=dict(
         n_shared_experts=1,
@@ -193,7 +194,7 @@ DEEPSEEK4 = Family(
         scoring_func="sqrtsoftplus",
     ),
 )
-SAVED_DEEPSEEK4 = replace(DEEPSEEK4, publish=None, warning="", whole=False)
+SAVED_DEEPSEEK4 = replace(DEEPSEEK4, publish=None, warning="no-chat-template", whole=False)
 
 FAMILIES = {
     # With transformers 5.27 the converter writes a file that attends densely, so this budget covers
