@@ -134,7 +134,7 @@ static bool from_folder(Export *export, GError **error)
         !rope_export(export, architecture, error))
         return false;
     g_autoptr(Vocabulary) vocabulary = NULL;
-    if (!goes_without_tokenizer(export, architecture)) {
+    if (task.reranks || !goes_without_tokenizer(export, architecture)) {
         vocabulary = export_tokenizer(export, architecture, error);
         if (!vocabulary)
             return false;

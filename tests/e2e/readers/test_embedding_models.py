@@ -13,10 +13,11 @@ from support import tokens
 from support.converter import convert_with_llama_cpp
 from support.encoders import pooling_files, unigram_tokenizer, wordpiece_tokenizer
 from support.families import COMMON, PROMPT
+from support.files import read_gguf
 from support.folders import END, END_ID, byte_level_tokenizer, convert
 from support.llama_server import ask_server
 from support.newer_llama import bindings, newer_embedding
-from support.programs import llama, real_model
+from support.programs import llama, quantplan, real_model
 from support.runtime import runtime_logits
 
 SIZES = dict(hidden_size=64, intermediate_size=96, num_hidden_layers=2, num_attention_heads=4)
@@ -91,6 +92,12 @@ def unit(vector):
     return vector / np.linalg.norm(vector)
 
 
+def shapes(gguf):
+    """Without the vocabulary's rows, which only the converter pads for Gemma."""
+    found = {name: tensor.array().shape for name, tensor in read_gguf(gguf).tensors.items()}
+    return found | {"token_embd.weight": found["token_embd.weight"][1]}
+
+
 def add_dense_modules(folder):
     """Returns their product."""
     matrices = [torch.randn(96, 64), torch.randn(64, 96)]
@@ -127,10 +134,25 @@ def test_embeddings_are_those_of_transformers(model_type, tmp_path):
     if model_type != "xlm-roberta":
         write_files(folder, {"tokenizer_config.json": {"tokenizer_class": "TokenizersBackend"}})
         sources.append(convert_with_llama_cpp(folder, "--sentence-transformers-dense-modules"))
+        assert shapes(ours) == shapes(sources[-1])
     for source in sources:
         found = runtime_logits(source, ids.numpy(), threads=1)[0]
         products = (hidden @ model.get_input_embeddings().weight[: found.shape[1]].T).numpy()
         assert np.abs(found - products).max() < 1e-3 * np.abs(products).max()
+
+
+def test_dense_modules_that_llama_cpp_would_not_match_are_refused(tmp_path):
+    def refused():
+        return quantplan("plan", tmp_path, "--type", "F32", status=1).stderr
+
+    write_random(transformers.AutoModel, "gemma3_text", SIZES | GEMMA, BYTES, tmp_path)
+    add_dense_modules(tmp_path)
+    save_file({"linear.weight": torch.zeros(32, 96)}, tmp_path / "3_Dense/model.safetensors")
+    assert "to give hidden_size again" in refused()
+    (tmp_path / "3_Dense/model.safetensors").unlink()
+    assert "3_Dense/model.safetensors: is missing" in refused()
+    write_files(tmp_path, {"2_Dense/config.json": {"activation_function": "torch.nn.Tanh"}})
+    assert "applies none after a Dense module" in refused()
 
 
 @pytest.mark.parametrize(
