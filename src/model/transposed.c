@@ -16,15 +16,16 @@
 #include "base/integers.h"
 #include "base/path.h"
 #include "quant/codec.h"
+#include "quant/simd/lanes.h"
 
 #include <pthread.h>
 #include <string.h>
 
 enum {
-    TILE_ROWS = 16, /* a cache line of each transposed row */
+    TILE_ROWS = 32, /* two cache lines of each transposed row */
     BAND_BYTES = 2048,
     TILE_STRIDE = BAND_BYTES + 64, /* so that a tile's rows do not compete for the same lines */
-    MAX_CACHED_TILES = 1024,       /* in a band */
+    MAX_CACHED_TILES = 512,        /* in a band */
     MIN_CACHED_WEIGHTS = 1 << 16,  /* fewer are a sample, whose neighbours nobody will read */
     SKIP_WORTH_A_CALL = 4096 /* bytes that take about as long to copy as a system call takes */
 };
@@ -130,17 +131,26 @@ static bool read_cached(StoredColumns part, uint64_t matrix, size_t number, char
 static void transpose(const float *restrict from, size_t from_stride, size_t rows, size_t columns,
                       float *restrict to, size_t to_stride)
 {
-    for (size_t column = 0; column < columns; column++, to += to_stride) {
-        /* With a fixed count, the compiler gathers whole vectors. */
-        if (rows == TILE_ROWS) {
-#pragma GCC unroll 16
-            for (size_t i = 0; i < TILE_ROWS; i++)
-                to[i] = from[i * from_stride + column];
-            continue;
+    size_t in_quads = rows == TILE_ROWS ? columns / 4 * 4 : 0;
+    for (size_t column = 0; column < in_quads; column += 4) {
+        /* Rows that are a page apart compete for the same lines, so each is written in one go. */
+        Words runs[4][TILE_ROWS / 4];
+        for (size_t quad = 0; quad < TILE_ROWS / 4; quad++) {
+            Words in[4], out[4];
+            UNROLLED
+            for (size_t i = 0; i < 4; i++)
+                memcpy(&in[i], from + (4 * quad + i) * from_stride + column, sizeof in[i]);
+            transpose_quads(in, out);
+            UNROLLED
+            for (size_t i = 0; i < 4; i++)
+                runs[i][quad] = out[i];
         }
-        for (size_t i = 0; i < rows; i++)
-            to[i] = from[i * from_stride + column];
+        for (size_t i = 0; i < 4; i++)
+            memcpy(to + (column + i) * to_stride, runs[i], sizeof runs[i]);
     }
+    for (size_t column = in_quads; column < columns; column++)
+        for (size_t row = 0; row < rows; row++)
+            to[column * to_stride + row] = from[row * from_stride + column];
 }
 
 /* The wanted rows are columns of one matrix of the source. Where that lies in a file, only those
