@@ -24,6 +24,8 @@ LARGE = dict(
     shared_expert_intermediate_size=1024,
     shared_intermediate_size=1024,
     head_dim=256,
+    moe_latent_size=1024,
+    moe_shared_expert_intermediate_size=1024,
     q_lora_rank=512,
     kv_lora_rank=512,
 )
@@ -32,6 +34,9 @@ DENSE = dict(hidden_size=2048, intermediate_size=6144)
 # What else a model type needs, for rows that K-quants fit.
 OWN: dict[str, dict[str, int]] = {
     "mimo_v2_flash": dict(head_dim=192, v_head_dim=128),
+    "qwen4_exp_text": dict(indexer_head_dim=128),
+    "qwen3_vl_moe": dict(head_dim=128),
+    "nemotron_h": dict(hidden_size=4096, mamba_num_heads=64, mamba_head_dim=64, ssm_state_size=128),
     "spark2_5": DENSE,
     "kimi_k3": dict(routed_expert_hidden_size=1024, v_head_dim=256),
 }
