@@ -30,7 +30,8 @@ def as_type(name: str, codes: NDArray[Any]) -> Stored:
 
 
 def e2m1_levels(pairs: NDArray[Any]) -> NDArray[np.float32]:
-    return E2M1[np.stack([pairs & 15, pairs >> 4], -1).reshape(len(pairs), -1)]
+    codes: NDArray[np.uint8] = np.stack([pairs & 15, pairs >> 4], -1).reshape(len(pairs), -1)
+    return E2M1[codes]
 
 
 def bit_streams(codes: NDArray[Any], bits: int) -> NDArray[np.int32]:
@@ -41,7 +42,7 @@ def bit_streams(codes: NDArray[Any], bits: int) -> NDArray[np.int32]:
 
 def to_gptq(folder: Folder, **settings: Any) -> dict[str, NDArray[np.float32]]:
     """Replaces the blocks' matrices, and returns the weights that they now stand for."""
-    settings = dict(quant_method="gptq", bits=4, group_size=32, sym=False) | settings
+    settings = {"quant_method": "gptq", "bits": 4, "group_size": 32, "sym": False, **settings}
     folder.config["quantization_config"] = settings
     bits, random, weights = settings["bits"], np.random.default_rng(0), {}
     for module, (rows, columns) in projections(folder).items():

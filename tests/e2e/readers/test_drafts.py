@@ -22,7 +22,7 @@ from support.runtime import runtime_logits
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
-MODEL, OURS = Path("model"), Path("ours.gguf")
+MODEL, OURS, DEFAULT = Path("model"), Path("ours.gguf"), Path("default.gguf")
 NAMES = "qwen35 qwen3next qwen4_exp nemotron_h_moe".split()
 NAMES += "glm4_moe glm4_moe_lite glm_moe_dsa glm5_next".split()
 IDS = np.random.default_rng(0).integers(END_ID, size=9)
@@ -108,7 +108,7 @@ def newer_drafts(path, ids):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_head_is_the_converters_and_drafts_as_in_llama_cpp(name):
-    left_out = "multi-token-head-left-out" in convert(write_model(name), OURS)
+    left_out = "multi-token-head-left-out" in convert(write_model(name), DEFAULT)
     convert(MODEL, OURS, "--multi-token-head")
     ours, theirs = (read_gguf(file).tensors for file in (OURS, convert_with_llama_cpp(MODEL)))
     head = next(n for n in theirs if "eh_proj" in n).partition("nextn")[0]
@@ -126,5 +126,8 @@ def test_a_head_is_the_converters_and_drafts_as_in_llama_cpp(name):
     if release == "b9222":
         assert np.isfinite(last_logits(OURS, "ab", "--ctx-size", 256)[1]).all() and not left_out
     elif left_out:
-        with pytest.raises(AssertionError, match="error loading model"):
+        if quantplan_json("plan", DEFAULT, "--type=F32")["reader_versions"]["llama.cpp"] == "b9222":
+            last_logits(DEFAULT, "ab", "--ctx-size", 256)
+        # llama-debug can exit before its logging thread has printed the reason.
+        with pytest.raises(AssertionError, match="exited 1"):
             last_logits(OURS, "ab", "--ctx-size", 256)
