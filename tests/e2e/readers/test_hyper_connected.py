@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 from support.families import PROMPT, all_families, write_family
 from support.files import read_gguf, read_safetensors, write_safetensors
@@ -176,3 +177,18 @@ def test_a_corrupt_table_is_refused(name, tensor, values, message, tiny, tmp_pat
             tensors[tensor] = values
 
     assert message in refusal(tiny[name][0], tmp_path, change=change)
+
+
+@pytest.mark.parametrize(("name", "kind"), [(QWEN4, "fp8"), (DEEPSEEK4, "int8")])
+def test_transformers_loads_a_quantized_folder(name, kind, tiny, tmp_path):
+    folder, model = tiny[name]
+    flags = ["--format=compressed-tensors", f"--type={kind}", *RTN]
+    quantplan_json("run", folder, "-o", tmp_path / kind, *flags)
+    loaded, report = AutoModelForCausalLM.from_pretrained(
+        tmp_path / kind, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(report.values()), report
+    ids = torch.arange(5, 45)[None]
+    with torch.no_grad():
+        found, expected = loaded(ids).logits, model(ids).logits
+    assert (found - expected).norm() < 0.3 * expected.norm()
