@@ -52,8 +52,8 @@ static void find_lifetimes(const Graph *graph, PassKind kind, Buffer *values, Bu
                 input->death = MAX(input->death, backward_tick(graph, i) - 1);
         }
     }
-    for (const LinearGroup *group = graph->groups; group < graph->groups + graph->group_count;
-         group++) {
+    for (size_t i = 0; i < graph->group_count; i++) {
+        const LinearGroup *group = &graph->groups[i];
         Buffer *input = &values[group->input->index];
         Buffer *sum = &values[group->residual_out->index];
         if (!group->ends_sublayer)

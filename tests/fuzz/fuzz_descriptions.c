@@ -10,6 +10,7 @@
 #include "export/gguf/rearrange.h"
 #include "export/gguf/source_tensors.h"
 #include "job/job.h"
+#include "model/transforms.h"
 #include "model/user_description.h"
 #include "nn/forward.h"
 
@@ -119,12 +120,14 @@ static void write_json(const char *path, const json_t *document)
     free(text);
 }
 
-/* A model with the description and no tensors; NULL if the description is refused. */
+/* A model with the description, and a tensor that stands in for its weights; NULL if the
+ * description is refused. */
 static Model *read_description(void)
 {
     g_autoptr(Model) model = model_new("model");
     model->architecture = g_strdup(MODEL_TYPE);
     model->folder = g_strdup("model");
+    model_add_tensor(model, "placeholder", view_new_ones(1));
     model->config = json_pack("{ss}", "model_type", MODEL_TYPE);
     g_autoptr(GError) error = NULL;
     bool valid = fuzz_check(user_description_find(model, &error), &error);
