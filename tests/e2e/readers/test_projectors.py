@@ -117,7 +117,9 @@ def test_the_logits_after_an_image_are_those_of_transformers(name, converted):
     assert difference(seen.logits, expected) < 5e-3
 
 
-@pytest.mark.parametrize("name", [*IMAGES, "smolvlm", "gemma4_unified-vision-audio"])
+@pytest.mark.parametrize(
+    "name", [*IMAGES, "smolvlm", "gemma4_unified-vision-audio", "qwen4_exp-vision"]
+)
 def test_the_converter_writes_the_same_keys_and_tensors(name, converted):
     folder = converted[1]
     (folder / "tokenizer_config.json").write_text("{}")

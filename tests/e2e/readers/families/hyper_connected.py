@@ -10,6 +10,7 @@ import torch
 
 from support.families import YARN, Family, sparse_config
 from support.files import Stored, read_safetensors, write_safetensors
+from support.folders import END_ID
 from support.hyper_releases import is_fp8_in_deepseek4
 from support.published import E2M1, as_type
 
@@ -110,6 +111,26 @@ QWEN4 = Family(
 )
 
 
+QWEN4_TOWERS = dict(
+    vision_config=dict(
+        depth=2,
+        hidden_size=32,
+        intermediate_size=48,
+        num_heads=2,
+        patch_size=4,
+        num_position_embeddings=64,
+        out_hidden_size=64,
+        deepstack_visual_indexes=[],
+    ),
+    image_token_id=END_ID + 1,
+)
+
+
+def add_processor(folder):
+    settings = dict(image_mean=[0.5] * 3, image_std=[0.5] * 3)
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+
+
 def to_mxfp4(weights):
     """The codes and the exponents, by group."""
     groups = weights.reshape(*weights.shape[:-1], -1, 32, 1)
@@ -202,6 +223,9 @@ FAMILIES = {
     "qwen4_exp": replace(QWEN4, settings=QWEN4.settings | dict(indexer_budget=72)),
     "qwen4_exp_fp8": replace(
         QWEN4, publish=store_ngram_table_in_fp8, warning="requantized", whole=False
+    ),
+    "qwen4_exp-vision": replace(
+        QWEN4, model_type="qwen4_exp", towers=QWEN4_TOWERS, publish=add_processor, whole=False
     ),
     "deepseek_v4": DEEPSEEK4,
     # The converter makes Q8_0 of FP8, so the entry above has none.
