@@ -326,7 +326,9 @@ def description() -> Seeds:
     small = {key: size for size, keys in SMALL_SIZES.items() for key in keys.split()}
     small |= {f"{token}_token_id": 1 for token in ("bos", "eos", "pad")}
     for family, settings in FAMILIES.items():
-        text = json.dumps({"extends": f"architectures/{family}.json", "defaults": small | settings})
+        # Only a new architecture may change its runtime.
+        own = {"extends": f"architectures/{family}.json", "architecture": "new", "variants": None}
+        text = json.dumps(own | {"defaults": small | settings})
         yield family, text.encode() + BETWEEN_FILES
     example = json.loads(guides_example())
     yield "guide", json.dumps(example | {"defaults": small}).encode()
