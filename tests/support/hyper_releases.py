@@ -54,8 +54,9 @@ DEEPSEEK_PRO = DEEPSEEK_FLASH | dict(
 
 def empty_model(config: dict[str, Any]) -> Any:
     loaded = transformers.AutoConfig.for_model(**copy.deepcopy(config), eos_token_id=END_ID)
+    maker: Any = transformers.AutoModelForCausalLM
     with torch.device("meta"):
-        return transformers.AutoModelForCausalLM.from_config(loaded)
+        return maker.from_config(loaded)
 
 
 def shapes_of(model: Any) -> dict[str, tuple[int, ...]]:

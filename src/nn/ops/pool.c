@@ -17,6 +17,7 @@ static size_t span_of(const PoolOptions *options)
 static float *cached_row(const OpCall *call, size_t input, size_t sequence, size_t position)
 {
     size_t span = span_of(call->node->options);
+    g_assert(span > 0);
     return call->cache + sequence * call->node->cache.state +
            (input * span + position % span) * call->node->inputs[0]->width;
 }

@@ -58,7 +58,9 @@ enum { MAX_WEIGHTS = MAX_STREAMS * (2 + MAX_STREAMS) };
 
 static size_t part_of(size_t index, size_t n_stream)
 {
-    return MIN(index / n_stream, COMB);
+    if (index < n_stream)
+        return PRE;
+    return index < 2 * n_stream ? POST : COMB;
 }
 
 static size_t sinkhorn_steps(const StreamWeightsOptions *options)
