@@ -162,6 +162,15 @@ def test_another_tools_gguf_is_brought_into_the_nodes_form():
     assert loaded["x_embedder.proj.weight"].shape == (256, 16, 2, 2)
 
 
+def test_a_published_gguf_may_have_five_dimensions_if_it_is_the_nodes():
+    write_gguf(Path("m.gguf"), {"general.architecture": "wan"}, tensors_of("wan"))
+    convert("m.gguf", "--type", "Q8_0")
+    kernel = load_as_the_node()[1]["patch_embedding.weight"].array()
+    assert np.array_equal(kernel, tensors_of("wan")["patch_embedding.weight"].array())
+    write_gguf(Path("m.gguf"), {"general.architecture": "llama"}, {"w": noise(2, 2, 2, 2, 2)})
+    assert "w has 5 dimensions, and GGUF allows 4" in refusal("plan", "m.gguf")
+
+
 def test_halves_scalars_and_fp8_keep_their_values():
     ones = Stored("F8_E4M3", M, b"\x38" * 2048)
     more = {

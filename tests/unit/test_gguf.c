@@ -150,7 +150,7 @@ static void each_damaged_field_is_named(void **state G_GNUC_UNUSED)
         {70, 1025, 8, "1025 bytes in a tensor's name"},
         {78, 0, 1, "a NUL"},
         {78, 0xff, 1, "invalid UTF-8"},
-        {79, 5, 4, "5 dimensions"},
+        {79, 6, 4, "6 dimensions"},
         {83, 33, 8, "not whole Q8_0 blocks"},
         {91, UINT64_C(1) << 62, 8, "impossible shape"},
         {99, 4, 4, "has type 4"},

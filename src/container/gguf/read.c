@@ -102,7 +102,8 @@ static bool read_tensor(Cursor *cursor, Header *header, GError **error)
     uint32_t rank;
     if (!tensor.name || !cursor_u32(cursor, &rank, error))
         return false;
-    if (rank > GGUF_MAX_RANK)
+    /* ComfyUI-GGUF's tools give a video model's convolution one more. */
+    if (rank > GGUF_MAX_RANK + 1)
         return header_corrupt(cursor->input, error,
                               "tensor %s has %" PRIu32 " dimensions, and GGUF allows %d",
                               tensor.name, rank, GGUF_MAX_RANK);
