@@ -199,6 +199,19 @@ def test_an_all_in_one_checkpoint_keeps_its_diffusion_model_and_its_config():
     assert not {"workflow", "general.alignment"} & metadata.keys()
 
 
+def test_a_lora_is_merged_into_a_layer_that_stays_float():
+    up, down = noise(8, 2), noise(2, 256)
+    factors = {
+        "diffusion_model.txt_in.lora_B.weight": up,
+        "diffusion_model.txt_in.lora_A.weight": down,
+    }
+    lora = write_safetensors(Path("style.safetensors"), factors)
+    convert(checkpoint("flux1", PREFIX), "--type", "Q4_0", "--lora", lora)
+    merged = load_as_the_node()[1]["txt_in.weight"]
+    expected = tensors_of("flux1")["txt_in.weight"].array() + up @ down
+    assert merged.type == "BF16" and np.allclose(merged.array(), expected, rtol=2**-8, atol=1e-6)
+
+
 def test_wans_own_folder_converts_despite_its_model_type():
     Path("wan").mkdir()
     checkpoint("wan").rename("wan/diffusion_pytorch_model.safetensors")

@@ -43,7 +43,7 @@ static DiffusionModel recognise(const Model *model, const json_t *knowledge)
         json_array_foreach (json_object_get(knowledge, "prefixes"), k, prefix)
             if (has_all(model, json_string_value(prefix), json_object_get(row, "has")))
                 return (DiffusionModel){row, json_string_value(prefix)};
-    return (DiffusionModel){0};
+    return (DiffusionModel){NULL, ""};
 }
 
 bool comfyui_gguf_knows(const Model *model)

@@ -26,7 +26,7 @@ typedef struct {
     int keys;          /* of the config that the description reads, less those that it misses */
     size_t same_start; /* of the two model_types, unless it is a few letters by chance */
     size_t length;     /* of the description: the plainer of two is nearer */
-} Candidate;
+} FamilyMatch;
 
 /* A new string: "layers.N.mlp.experts.E.up_proj.weight" and its tensors all give
  * ".layers.#.mlp.experts.#.up_proj.weight". */
@@ -80,7 +80,7 @@ static bool find_source(GHashTable *kinds, const char *source, GHashTable *found
     return any;
 }
 
-static void compare_tensors(Candidate *candidate, const json_t *description, GHashTable *kinds)
+static void compare_tensors(FamilyMatch *match, const json_t *description, GHashTable *kinds)
 {
     g_autoptr(GHashTable) found = g_hash_table_new(NULL, NULL);
     double either = g_hash_table_size(kinds);
@@ -101,18 +101,18 @@ static void compare_tensors(Candidate *candidate, const json_t *description, GHa
         else if (!g_str_has_suffix(target, "bias"))
             either += OPTIONAL_SHARE;
     }
-    candidate->shared = g_hash_table_size(found);
-    candidate->likeness = (double)candidate->shared / MAX(either, 1);
+    match->shared = g_hash_table_size(found);
+    match->likeness = (double)match->shared / MAX(either, 1);
 }
 
 /* A description reads the keys that occur in its rules as words, and expects those that it has
  * defaults for. */
-static void compare_config(Candidate *candidate, const json_t *description, json_t *config)
+static void compare_config(FamilyMatch *match, const json_t *description, json_t *config)
 {
     g_autoptr(json_t) rules = json_copy((json_t *)description);
     json_object_del(rules, "defaults");
     char *text = json_dumps(rules, JSON_COMPACT);
-    candidate->length = strlen(text);
+    match->length = strlen(text);
     g_auto(GStrv) words = g_strsplit_set(text, "\" ", -1);
     free(text);
     g_autoptr(GHashTable) read = g_hash_table_new(g_str_hash, g_str_equal);
@@ -121,15 +121,15 @@ static void compare_config(Candidate *candidate, const json_t *description, json
     const char *key;
     json_t *value;
     json_object_foreach (config, key, value)
-        candidate->keys += g_hash_table_contains(read, key);
+        match->keys += g_hash_table_contains(read, key);
     json_object_foreach (json_object_get(description, "defaults"), key, value)
-        candidate->keys -= !json_object_get(config, key);
+        match->keys -= !json_object_get(config, key);
     /* A family that wraps its text model is no match for a plain one. */
     const char *nested = member_text(description, "nested_config");
-    candidate->keys -= nested && !json_object_get(config, nested);
+    match->keys -= nested && !json_object_get(config, nested);
 }
 
-static bool is_nearer(const Candidate *a, const Candidate *b)
+static bool is_nearer(const FamilyMatch *a, const FamilyMatch *b)
 {
     if (a->likeness != b->likeness)
         return a->likeness > b->likeness;
@@ -156,18 +156,18 @@ static char *describe_nearest(const Model *model)
     g_autoptr(json_t) config = json_copy(model->config);
     json_object_update(config, json_object_get(model->config, "text_config"));
     g_auto(GStrv) model_types = architecture_model_types();
-    Candidate best = {0};
+    FamilyMatch best = {0};
     for (char **model_type = model_types; *model_type; model_type++) {
         g_autofree char *file = description_file(*model_type);
         g_autoptr(json_t) description = description_load(file, true);
-        Candidate candidate = {.model_type = *model_type};
-        compare_tensors(&candidate, description, kinds);
-        if (candidate.likeness < MAX(best.likeness, MIN_LIKENESS))
+        FamilyMatch match = {.model_type = *model_type};
+        compare_tensors(&match, description, kinds);
+        if (match.likeness < MAX(best.likeness, MIN_LIKENESS))
             continue;
-        compare_config(&candidate, description, config);
-        candidate.same_start = same_start(*model_type, model->architecture);
-        if (is_nearer(&candidate, &best))
-            best = candidate;
+        compare_config(&match, description, config);
+        match.same_start = same_start(*model_type, model->architecture);
+        if (is_nearer(&match, &best))
+            best = match;
     }
     if (!best.model_type)
         return g_strdup("no family that does has tensors like these");
