@@ -229,7 +229,7 @@ def test_a_corrupt_weight_is_traced_to_its_block():
         ({"llama.attention.head_count_kv": 3}, {}, "cannot share"),
         ({"llama.rope.dimension_count": 64}, {}, "rope.dimension_count"),
         ({"llama.feed_forward_length": 96}, {}, "is 64x32 where its settings call for 96x32"),
-        ({}, {"blk.0.attn_sinks.weight": np.ones(4, "<f4")}, "that has blk.0.attn_sinks.weight"),
+        ({}, {"blk.0.attn_rel_b.weight": np.ones(4, "<f4")}, "that has blk.0.attn_rel_b.weight"),
     ],
 )
 def test_a_model_that_cannot_run_is_refused_by_name(keys, tensors, words):

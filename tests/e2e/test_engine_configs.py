@@ -98,6 +98,12 @@ def test_the_layer_that_rules_out_vllm_is_named():
 def test_mlx_lm_gets_the_keys_that_it_reads(stated, expected):
     folder = tiny_llama(width=64)
     folder.config |= stated
+    if folder.config["model_type"] == "gpt_neox":
+        renames = {"model.": "gpt_neox.", "embed_tokens": "embed_in", "lm_head": "embed_out"}
+        renames |= {".norm.": ".final_layer_norm.", "self_attn.o_proj": "attention.dense"}
+        renames |= {"up_proj": "dense_h_to_4h", "down_proj": "dense_4h_to_h"}
+        for old, new in (renames | {"self_attn.q_proj": "attention.query_key_value"}).items():
+            folder.tensors = {name.replace(old, new): t for name, t in folder.tensors.items()}
     if folder.config["model_type"] == "gemma3_text":
         norms = ["pre_feedforward_layernorm", "post_feedforward_layernorm"]
         for norm in [*norms, "self_attn.q_norm", "self_attn.k_norm"]:

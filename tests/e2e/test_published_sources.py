@@ -165,4 +165,6 @@ def test_a_corrupt_or_foreign_fp4_folder_is_refused(name, tensor, words):
     folder.tensors[name] = tensor
     if tensor is None:
         del folder.tensors[name]
-    assert words in refusal("run", folder.write(MODEL), "-o", "out.gguf")
+    # A scale is checked as it is read, when other tensors may be finished and kept for resuming.
+    assert words in quantplan("run", folder.write(MODEL), "-o", "out.gguf", status=1).stderr
+    assert not Path("out.gguf").exists()

@@ -3,7 +3,7 @@
 #include "tui/widgets/list.h"
 
 enum {
-    NAME_WIDTH = 14,
+    NAME_WIDTH = 16,
     MIN_ORIGIN_WIDTH = 14,
     MAX_ORIGIN_WIDTH = 30,
     MAX_VALUE_WIDTH = 60,
