@@ -184,7 +184,7 @@ def test_gemma4_hears_as_in_transformers(converted):
     assert difference(shown(folder, sound).embeddings, expected) < 0.05
 
 
-@pytest.mark.parametrize("name", ["gemma4_unified-vision-audio"])
+@pytest.mark.parametrize("name", [GEMMA4, "gemma4_unified-vision-audio"])
 def test_a_projector_that_b9222_lacks_names_the_newer_release(converted):
     def release(*flags):
         return quantplan_json("plan", converted[1], *flags)["reader_versions"]["llama.cpp"]
