@@ -221,7 +221,6 @@ libengine_a_SOURCES += \
 libengine_a_SOURCES += \
 	src/model/architecture.c src/model/architecture.h \
 	src/model/companion.c src/model/companion.h \
-	src/model/concatenate.c src/model/concatenate.h \
 	src/model/description_schema.c src/model/description_schema.h \
 	src/model/dialects.c src/model/dialects.h \
 	src/model/experts.c src/model/experts.h \
@@ -240,7 +239,6 @@ libengine_a_SOURCES += \
 	src/model/lora/targets.c src/model/lora/targets.h \
 	src/model/lora/tokenizer_files.c src/model/lora/tokenizer_files.h \
 	src/model/model.c src/model/model.h \
-	src/model/regroup.c src/model/regroup.h \
 	src/model/shard_name.c src/model/shard_name.h \
 	src/model/side_scales.c src/model/side_scales.h \
 	src/model/source/demo.c src/model/source/demo.h \
@@ -255,12 +253,14 @@ libengine_a_SOURCES += \
 	src/model/source/source.h \
 	src/model/source/stale_sizes.c \
 	src/model/source/wrappers.c src/model/source/wrappers.h \
-	src/model/strided.c src/model/strided.h \
 	src/model/tied_head.c src/model/tied_head.h \
-	src/model/transforms.c src/model/transforms.h \
-	src/model/transposed.c \
 	src/model/user_description.c src/model/user_description.h \
-	src/model/view.c src/model/view.h
+	src/model/view.c src/model/view.h \
+	src/model/views/concatenate.c src/model/views/concatenate.h \
+	src/model/views/regroup.c src/model/views/regroup.h \
+	src/model/views/strided.c src/model/views/strided.h \
+	src/model/views/transforms.c src/model/views/transforms.h \
+	src/model/views/transposed.c
 
 libengine_a_SOURCES += \
 	src/nn/activations.c src/nn/activations.h \

@@ -3,7 +3,7 @@
 #include "base/integers.h"
 #include "encode/encoding.h"
 #include "model/dialects.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #include "encode/encoding.h"
 #include "formats/module_names.h"
 #include "model/experts.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 #include "quant/codec.h"
 
 #include <math.h>

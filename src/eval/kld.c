@@ -8,7 +8,7 @@
 #include "eval/kld.h"
 
 #include "calib/calibration.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 #include "nn/forecast.h"
 #include "nn/kernels/row_kernels.h"
 #include "nn/logits.h"

@@ -4,8 +4,9 @@
 #include "base/input_limits.h"
 #include "base/json.h"
 #include "base/json_scan.h"
-#include "model/experts.h"
-#include "model/transforms.h"
+#include "model/views/regroup.h"
+#include "model/views/strided.h"
+#include "model/views/transforms.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -5,23 +5,6 @@
 
 #include "model/model.h"
 
-/* A stack of matrices of one shape, which is not empty. It borrows the matrices, but not the
- * array. */
-View *view_new_stack(const View *const *matrices, size_t count);
-
-/* One matrix of a stack, which it borrows. */
-View *view_new_expert(const View *stack, uint64_t index);
-
-/* Cuts the source's rows into `groups` equal groups, such as heads or experts, and keeps `count`
- * rows of each from its row `first` on: [groups, count, columns]. It borrows the source. */
-View *view_new_row_groups(const View *source, uint64_t groups, uint64_t first, uint64_t count);
-
-/* The first or the second half of the rows of each matrix of a stack, which it borrows. */
-View *view_new_halves(const View *stack, bool second);
-/* The even or the odd outputs of each expert, where those of two matrices alternate. `fused` is a
- * stack or its biases [experts, outputs], and is borrowed. */
-View *view_new_alternate(const View *fused, bool odd);
-
 typedef struct {
     const char *name;
     const char *stored_name; /* the source's; for an expert that was fused, `name` */

@@ -10,8 +10,8 @@
 #include "export/gguf/rearrange.h"
 #include "export/gguf/source_tensors.h"
 #include "job/job.h"
-#include "model/transforms.h"
 #include "model/user_description.h"
+#include "model/views/transforms.h"
 #include "nn/forward.h"
 
 #include <stdlib.h>

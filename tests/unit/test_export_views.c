@@ -1,5 +1,7 @@
 /* Every range of rows of each transforming view, against the formula for its elements. */
-#include "model/transforms.h"
+#include "model/views/regroup.h"
+#include "model/views/strided.h"
+#include "model/views/transforms.h"
 
 #include <glib/gstdio.h>
 #include <setjmp.h>
@@ -111,6 +113,44 @@ static void test_a_cut_can_be_copied_until_it_is_shifted(void **state G_GNUC_UNU
     assert_every_range(shifted, one_more);
 }
 
+/* Of two groups of five rows, the second and third of each, and then the fourth of each. */
+static size_t gathered(const View *view, size_t row, size_t column)
+{
+    static const size_t order[] = {1, 2, 6, 7, 3, 8};
+    return order[row] * view->columns + column;
+}
+
+/* FP4 keeps its codes only through views that can be traced. */
+static void test_gathered_runs_are_read_and_traced(void **state G_GNUC_UNUSED)
+{
+    g_auto(Counting) source = counting_new((Shape){2, {10, 3}});
+    g_autofree View *view = view_new_gathered_runs(source.view, 2, 1, (uint64_t[]){2, 1}, 2);
+    assert_int_equal(view->rows, 6);
+    assert_every_range(view, gathered);
+    static const size_t run_ends[] = {6, 6, 12, 12, 15, 18};
+    for (size_t i = 0; i < 18; i++) {
+        ViewRun run = view_trace(view, i, 18 - i);
+        assert_ptr_equal(run.view, source.view);
+        assert_int_equal(run.first, gathered(view, i / 3, i % 3));
+        assert_int_equal(run.count, run_ends[i / 3] - i);
+    }
+}
+
+/* From [2, 3, 4, 5] to [2, 5, 3, 4]. */
+static size_t channels_first(const View *view G_GNUC_UNUSED, size_t row, size_t column)
+{
+    size_t filter = row / 15, channel = row / 3 % 5, height = row % 3;
+    return ((filter * 3 + height) * 4 + column) * 5 + channel;
+}
+
+static void test_moves_channels_first(void **state G_GNUC_UNUSED)
+{
+    g_auto(Counting) source = counting_new((Shape){4, {2, 3, 4, 5}});
+    g_autofree View *view = view_new_channels_first(source.view);
+    assert_true(shape_equal(&view->shape, &(Shape){4, {2, 5, 3, 4}}));
+    assert_every_range(view, channels_first);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -118,6 +158,8 @@ int main(void)
         cmocka_unit_test(test_transposes),
         cmocka_unit_test(test_transposes_long_rows),
         cmocka_unit_test(test_a_cut_can_be_copied_until_it_is_shifted),
+        cmocka_unit_test(test_gathered_runs_are_read_and_traced),
+        cmocka_unit_test(test_moves_channels_first),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,7 +3,7 @@
 #include "calib/sensitivity/fisher.h"
 #include "encode/encoding.h"
 #include "model/architecture.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 #include "quant/codec.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 #include "calib/sensitivity/fisher.h"
 
 #include "base/integers.h"
-#include "model/experts.h"
+#include "model/views/regroup.h"
 #include "nn/kernels/row_kernels.h"
 #include "nn/loss.h"
 #include "nn/matmul.h"

@@ -7,7 +7,7 @@
 #include "container/local_paths.h"
 #include "export/comfyui/export_comfyui.h"
 #include "export/gguf/unchanged.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 #include "export/gguf/dense_modules.h"
 
 #include "export/gguf/task.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #define WEIGHT "linear.weight"
 

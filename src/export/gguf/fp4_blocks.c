@@ -1,7 +1,7 @@
 #include "export/gguf/fp4_blocks.h"
 
 #include "model/side_scales.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 #include "quant/codec.h"
 
 typedef struct {

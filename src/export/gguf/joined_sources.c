@@ -1,7 +1,7 @@
 #include "export/gguf/joined_sources.h"
 
 #include "base/json.h"
-#include "model/concatenate.h"
+#include "model/views/concatenate.h"
 
 #include <inttypes.h>
 

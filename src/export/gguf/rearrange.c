@@ -2,8 +2,8 @@
 
 #include "base/json.h"
 #include "export/gguf/source_tensors.h"
-#include "model/regroup.h"
-#include "model/strided.h"
+#include "model/views/regroup.h"
+#include "model/views/strided.h"
 
 void refuse_sizes(JsonSettings *config, const ExportTensor *tensor)
 {

@@ -5,7 +5,7 @@
 
 #include "export/gguf/architecture.h"
 #include "export/gguf/tensor_table.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include <float.h>
 #include <math.h>

@@ -4,7 +4,9 @@
 #include "export/gguf/integer_tensors.h"
 #include "export/gguf/tensor_table.h"
 #include "model/experts.h"
-#include "model/transforms.h"
+#include "model/views/concatenate.h"
+#include "model/views/regroup.h"
+#include "model/views/transforms.h"
 
 #include <string.h>
 

@@ -4,7 +4,7 @@
 #include "export/gguf/tensor_table.h"
 #include "export/gguf/tokenizer/chat_template.h"
 #include "hub/hub_id.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include <string.h>
 

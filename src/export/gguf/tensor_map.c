@@ -8,10 +8,11 @@
 #include "export/gguf/rearrange.h"
 #include "export/gguf/source_tensors.h"
 #include "export/gguf/tensor_table.h"
-#include "model/experts.h"
 #include "model/source/wrappers.h"
 #include "model/tied_head.h"
-#include "model/transforms.h"
+#include "model/views/concatenate.h"
+#include "model/views/regroup.h"
+#include "model/views/transforms.h"
 #include "quant/codec.h"
 
 #include <math.h>
@@ -133,9 +134,7 @@ static const View *without_skipped_rows(const TensorMapping *mapping, const View
         return view;
     Export *export = mapping->export;
     uint64_t first = MIN(settings_count(mapping->architecture->config, formula), view->rows - 1);
-    const View *stack =
-        export_keep(export, view_new_row_groups(view, 1, first, view->rows - first));
-    return export_keep(export, view_new_expert(stack, 0));
+    return export_keep(export, view_new_row_range(view, first, view->rows - first));
 }
 
 static const View *tiled(const TensorMapping *mapping, const ExportTensor *tensor,

@@ -1,7 +1,7 @@
 #include "export/gguf/unchanged.h"
 
 #include "container/gguf/write.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include <string.h>
 

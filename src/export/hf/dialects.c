@@ -6,9 +6,9 @@
 #include "formats/compressed_tensors.h"
 #include "formats/module_names.h"
 #include "model/dialects.h"
-#include "model/experts.h"
 #include "model/source/wrappers.h"
-#include "model/transforms.h"
+#include "model/views/concatenate.h"
+#include "model/views/transforms.h"
 
 #include <string.h>
 

@@ -9,7 +9,7 @@
 #include "formats/module_names.h"
 #include "model/experts.h"
 #include "model/tied_head.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include <string.h>
 

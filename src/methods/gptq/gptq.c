@@ -8,7 +8,7 @@
 #include "methods/gptq/routed.h"
 #include "methods/method.h"
 #include "methods/qat/qat.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 #include "nn/backward.h"
 
 #define CHECKPOINT_NAME "gptq"

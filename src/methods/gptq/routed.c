@@ -2,7 +2,8 @@
 
 #include "encode/quantized_model.h"
 #include "methods/gptq/precomputed_codes.h"
-#include "model/experts.h"
+#include "model/views/concatenate.h"
+#include "model/views/regroup.h"
 #include "nn/kernels/row_kernels.h"
 
 #include <inttypes.h>

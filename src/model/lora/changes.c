@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "model/lora/lora.h"
 #include "model/lora/target_parameters.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include <float.h>
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 
 #include "base/json.h"
 #include "model/architecture.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -3,7 +3,7 @@
 
 #include "model/lora/adapter.h"
 #include "model/lora/merged.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 typedef enum {
     PARAMETER_WEIGHT,

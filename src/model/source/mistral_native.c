@@ -5,7 +5,7 @@
 #include "base/json_scan.h"
 #include "model/companion.h"
 #include "model/source/source.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include <stdlib.h>
 #include <string.h>

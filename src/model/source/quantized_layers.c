@@ -8,7 +8,7 @@
 #include "model/layer_roles.h"
 #include "model/source/fp8_blocks.h"
 #include "model/source/prequantized.h"
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>

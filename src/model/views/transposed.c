@@ -11,7 +11,7 @@
  *                 slice
  *
  * The cache holds two bands, since threads take slices in order. */
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include "base/integers.h"
 #include "base/path.h"

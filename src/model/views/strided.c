@@ -1,4 +1,4 @@
-#include "model/strided.h"
+#include "model/views/strided.h"
 
 typedef struct {
     View view;
@@ -67,4 +67,18 @@ View *view_new_strided(const View *source, const Strides *strides)
     self->source = source;
     self->strides = *strides;
     return &self->view;
+}
+
+View *view_new_channels_first(const View *source)
+{
+    const Shape *stored = &source->shape;
+    Strides strides = {*stored, .steps[1] = 1};
+    uint64_t step = strides.shape.dims[1] = source->columns;
+    for (unsigned axis = stored->rank - 1; axis >= 2; axis--) {
+        strides.shape.dims[axis] = stored->dims[axis - 1];
+        strides.steps[axis] = step;
+        step *= stored->dims[axis - 1];
+    }
+    strides.steps[0] = step;
+    return view_new_strided(source, &strides);
 }

@@ -1,4 +1,4 @@
-#include "model/transforms.h"
+#include "model/views/transforms.h"
 
 #include <math.h>
 #include <string.h>
@@ -351,37 +351,6 @@ View *view_new_two_rows(const View *source, uint64_t first, uint64_t second)
     self->picked[0] = first;
     self->picked[1] = second;
     return &self->view;
-}
-
-/* Each filter of the source is a matrix [positions, channels], which this transposes. */
-static bool read_channels_first(const View *view, uint64_t first_row, size_t rows, float *weights,
-                                GError **error)
-{
-    const View *source = ((const TransformView *)view)->source;
-    size_t channels = source->columns;
-    size_t positions = source->rows / source->shape.dims[0];
-    size_t filter_size = positions * channels;
-    uint64_t start = first_row * view->columns, end = start + rows * view->columns;
-    uint64_t first_filter = start / filter_size;
-    size_t filters = (end + filter_size - 1) / filter_size - first_filter;
-    g_autofree float *stored = g_new(float, filters *filter_size);
-    if (!view_read(source, first_filter * positions, filters * positions, stored, error))
-        return false;
-    for (uint64_t at = start; at < end; at++) {
-        const float *filter = stored + (at / filter_size - first_filter) * filter_size;
-        size_t within = at % filter_size;
-        weights[at - start] = filter[within % positions * channels + within / positions];
-    }
-    return true;
-}
-
-View *view_new_channels_first(const View *source)
-{
-    Shape shape = source->shape;
-    shape.dims[1] = source->columns;
-    for (unsigned axis = 2; axis < shape.rank; axis++)
-        shape.dims[axis] = source->shape.dims[axis - 1];
-    return &transform_new(source, read_channels_first, &shape, source->type)->view;
 }
 
 typedef struct {

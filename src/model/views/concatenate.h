@@ -8,3 +8,6 @@ View *view_new_concatenated_rows(const View *const *matrices, size_t count);
 
 /* Side by side. They have the same shape. */
 View *view_new_concatenated_columns(const View *left, const View *right);
+
+/* A stack [count, rows, columns]. They have the same shape, and there is at least one. */
+View *view_new_stack(const View *const *matrices, size_t count);

@@ -11,7 +11,10 @@ typedef struct {
     uint64_t offset;
 } Strides;
 
-/* A read holds every source row between the
- * first and the last that it needs, so a large tensor must not have its outer axes exchanged.
- * Borrows the source, which holds floats. */
+/* A read holds every source row between the first and the last that it needs, so a large tensor
+ * must not have its outer axes exchanged. Borrows the source, which holds floats. */
 View *view_new_strided(const View *source, const Strides *strides);
+
+/* Moves the last axis to the second place, which takes a convolution's kernel from MLX's layout to
+ * PyTorch's. */
+View *view_new_channels_first(const View *source);

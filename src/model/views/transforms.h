@@ -60,10 +60,6 @@ View *view_new_mean_rows(const View *source);
 /* Two rows of a matrix. Either may be VIEW_ZERO_ROW, which is a row of zeros. */
 View *view_new_two_rows(const View *source, uint64_t first, uint64_t second);
 
-/* Moves the last axis to the second place. That transposes each matrix of a stack, and takes a
- * convolution's kernel from MLX's layout to PyTorch's. */
-View *view_new_channels_first(const View *source);
-
 /* A vector that holds a copy of the values. */
 View *view_new_vector(const float *values, size_t count);
 /* A matrix that holds a copy of the values. */

@@ -1,4 +1,4 @@
-#include "model/concatenate.h"
+#include "model/views/concatenate.h"
 
 #include <string.h>
 
@@ -69,4 +69,33 @@ View *view_new_concatenated_columns(const View *left, const View *right)
 {
     return concatenated_new(read_columns, &(Shape){2, {left->rows, 2 * left->columns}},
                             (const View *[]){left, right}, 2);
+}
+
+static bool read_stack(const View *view, uint64_t first_row, size_t rows, float *weights,
+                       GError **error)
+{
+    uint64_t height = view->shape.dims[1];
+    for (size_t done = 0, count; done < rows; done += count) {
+        uint64_t row = first_row + done;
+        count = MIN(rows - done, height - row % height);
+        if (!view_read(((const ConcatenatedView *)view)->matrices[row / height], row % height,
+                       count, weights + done * view->columns, error))
+            return false;
+    }
+    return true;
+}
+
+static ViewRun locate_in_stack(const View *view, uint64_t first)
+{
+    uint64_t size = view->shape.dims[1] * view->columns;
+    return (ViewRun){((const ConcatenatedView *)view)->matrices[first / size], first % size,
+                     size - first % size};
+}
+
+View *view_new_stack(const View *const *matrices, size_t count)
+{
+    Shape shape = {3, {count, matrices[0]->rows, matrices[0]->columns}};
+    View *view = concatenated_new(read_stack, &shape, matrices, count);
+    view->locate = locate_in_stack;
+    return view;
 }
