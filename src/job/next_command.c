@@ -66,8 +66,11 @@ static char *fit_command(const Layout *layout, ModelKind kind, const char *file)
     uint32_t image_tokens = layout->projector ? layout->catalog->projector.image_tokens : 0;
     ShortText limit = text_short(" --image-max-tokens %" PRIu32, image_tokens);
     g_autofree char *limits = g_strconcat(memory_flags, image_tokens ? limit.text : "", NULL);
-    g_autofree char *flags = g_strjoin(" ", limits, server_modes[kind], NULL);
-    return command_on((NextCommand){"llama-server -m", flags}, file);
+    NextCommand command = {"llama-server -m", server_modes[kind]};
+    if (layout->fit.inference.has_two_stacks)
+        command = llama_cpp_command(MODEL_KIND_TEXT, false);
+    g_autofree char *flags = g_strjoin(" ", limits, command.flags, NULL);
+    return command_on((NextCommand){command.program, flags}, file);
 }
 
 static NextCommand folder_command(unsigned engines, ModelKind kind)

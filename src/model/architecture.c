@@ -81,12 +81,17 @@ GStrv description_bases(void)
     return g_strv_builder_end(bases);
 }
 
+static bool states_name(const json_t *description, const char *name)
+{
+    return g_strcmp0(member_text(description, "architecture"), name) == 0 ||
+           json_object_get(json_object_get(description, "variants"), name);
+}
+
 bool description_names(const json_t *description, const char *name)
 {
     if (!name || json_is_false(json_object_get(description, "runtime")))
         return false;
-    return g_strcmp0(member_text(description, "architecture"), name) == 0 ||
-           json_object_get(json_object_get(description, "variants"), name);
+    return states_name(description, name);
 }
 
 GStrv architecture_model_types(void)
@@ -102,7 +107,7 @@ GStrv architecture_model_types(void)
     return g_strv_builder_end(types);
 }
 
-json_t *architecture_built_in(const char *name)
+static json_t *find_built_in(const char *name, bool (*has_name)(const json_t *, const char *))
 {
     const char *as_variant = NULL;
     for (const EmbeddedFile *file = embedded_files; name && file->name; file++) {
@@ -110,13 +115,24 @@ json_t *architecture_built_in(const char *name)
         if (!g_str_has_prefix(file->name, DESCRIPTION_FOLDER) || !strstr(file->text, name))
             continue;
         g_autoptr(json_t) own = embedded_json(file->name);
-        if (!description_names(own, name))
+        if (!has_name(own, name))
             continue;
         if (g_strcmp0(member_text(own, "architecture"), name) == 0)
             return description_load(file->name, true);
         as_variant = file->name;
     }
     return as_variant ? description_load(as_variant, true) : NULL;
+}
+
+json_t *architecture_built_in(const char *name)
+{
+    return find_built_in(name, description_names);
+}
+
+bool architecture_converts(const char *name)
+{
+    g_autoptr(json_t) description = find_built_in(name, states_name);
+    return description != NULL;
 }
 
 json_t *architecture_describe(const Model *model, const char *name)

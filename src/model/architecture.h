@@ -15,6 +15,8 @@ json_t *architecture_describe_folder(const Model *model);
 
 /* By llama.cpp's name, among the built-in descriptions alone. */
 json_t *architecture_built_in(const char *name);
+/* Whether one of them has the name, with or without a runtime. */
+bool architecture_converts(const char *name);
 /* Those that have a built-in description. */
 GStrv architecture_model_types(void);
 

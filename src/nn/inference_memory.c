@@ -35,12 +35,17 @@ static bool has_recurrent_blocks(const Export *export)
     return false;
 }
 
+static uint64_t batch_of(const InferenceMemory *memory)
+{
+    return memory->whole_text ? memory->context : MIN(memory->context, MICRO_BATCH);
+}
+
 static uint64_t cells_of(const InferenceMemory *memory, uint64_t window)
 {
     uint64_t cells = round_up(memory->context, CELL_MULTIPLE);
     if (window == 0 || memory->is_encoder)
         return cells;
-    return round_up(MIN(cells, window + MIN(memory->context, MICRO_BATCH)), CELL_MULTIPLE);
+    return round_up(MIN(cells, window + batch_of(memory)), CELL_MULTIPLE);
 }
 
 /* The greatest of each size over all blocks, which ggml's compute buffer must have room for. All
@@ -156,7 +161,7 @@ static bool count_block(const Network *network, const Graph *graph, bool slides,
 static uint64_t compute_bytes(const Network *network, const InferenceMemory *memory,
                               const ComputePeaks *peaks)
 {
-    uint64_t batch = memory->is_encoder ? memory->context : MIN(memory->context, MICRO_BATCH);
+    uint64_t batch = batch_of(memory);
     uint64_t cells = cells_of(memory, 0);
     uint64_t n_vocab = MIN(network->n_vocab, UINT32_MAX), per_layer_inputs = 0;
     for (size_t i = 0; i < network->embedding.node_count; i++) {
@@ -209,6 +214,11 @@ bool inference_memory_find(const Export *export, InferenceMemory *memory, GPtrAr
     memory->is_encoder = description && task_is_encoder(metadata);
     memory->lacks_output = memory->is_encoder &&
                            !json_object_get(json_object_get(description, "tensors"), GGUF_OUTPUT);
+    g_autofree char *start_key = gguf_arch_key(metadata, "decoder_start_token_id");
+    memory->has_two_stacks = gguf_find(metadata, start_key) && !task_is_encoder(metadata);
+    memory->whole_text = task_is_bidirectional(metadata) || memory->has_two_stacks;
+    if (task_is_bidirectional(metadata))
+        memory->unused_logits = 4 * batch_of(memory) * MIN(network->n_vocab, UINT32_MAX);
     ComputePeaks peaks = {0};
     memory->blocks = network->block_count;
     for (size_t i = 0; i < network->block_count; i++)
@@ -244,12 +254,12 @@ char *inference_memory_flags(const InferenceMemory *memory)
      * gigabytes of earlier prompts, and copies of windows and states. */
     const char *checkpoints = memory->sliding_blocks || memory->state ? " --ctx-checkpoints 0" : "";
     ShortText batch = {""};
-    if (memory->is_encoder)
+    if (memory->whole_text)
         batch = text_short(" --batch-size %" PRIu64 " --ubatch-size %" PRIu64, memory->context,
                            memory->context);
-    return g_strdup_printf(
-        "--ctx-size %" PRIu64 " --n-gpu-layers all --fit off --parallel 1 "
-        "--flash-attn on --cache-type-k %s --cache-type-v %s --cache-ram 0%s%s%s",
-        memory->context, type, type, batch.text, checkpoints,
-        memory->experts_apart ? EXPERTS_APART : "");
+    return g_strdup_printf("--ctx-size %" PRIu64 " --n-gpu-layers all --fit off --parallel 1 "
+                           "--flash-attn on --cache-type-k %s --cache-type-v %s%s%s%s%s",
+                           memory->context, type, type,
+                           memory->has_two_stacks ? "" : " --cache-ram 0", batch.text, checkpoints,
+                           memory->experts_apart ? EXPERTS_APART : "");
 }

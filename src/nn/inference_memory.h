@@ -10,10 +10,15 @@ typedef struct {
     uint64_t cache;                                /* of keys and values */
     uint64_t state;                                /* of recurrent blocks */
     uint64_t compute; /* a generous estimate of the compute and output buffers */
+    /* In system memory, and so not in the sum: b9222 clears a row of logits for each token of a
+     * text that it embeds. */
+    uint64_t unused_logits;
     uint64_t projector, projector_compute; /* the mmproj file, and an estimate of its buffers */
-    /* An encoder has no cache, and computes a whole text at once. Most load no output layer. */
+    /* An encoder has no cache. Most load no output layer. */
     bool is_encoder, lacks_output;
-    bool experts_apart; /* the experts stay in system memory, and are multiplied there */
+    bool whole_text;     /* a text is one batch, since its tokens see those after them */
+    bool has_two_stacks; /* an encoder and a decoder, as in T5 */
+    bool experts_apart;  /* the experts stay in system memory, and are multiplied there */
 } InferenceMemory;
 
 static inline uint64_t inference_memory_bytes(const InferenceMemory *memory)
@@ -35,5 +40,6 @@ uint64_t inference_memory_margin(uint64_t memory);
 /* The least memory that holds so many bytes beside its margin. */
 uint64_t inference_memory_with_margin(uint64_t bytes);
 
-/* The flags that make llama-server take just that memory, as a new string. */
+/* The flags that make llama-server take just that memory, as a new string. With two stacks they are
+ * llama-completion's, since the server never runs the encoder. */
 char *inference_memory_flags(const InferenceMemory *memory);

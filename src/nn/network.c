@@ -301,10 +301,13 @@ Network *network_new(const Export *export, GError **error)
         return NULL;
     }
     if (!description) {
+        const char *ending = "; use llama.cpp's tools, or write a description of it";
+        if (export->family)
+            ending = ", being a diffusion model";
+        else if (architecture_converts(name))
+            ending = ", since quantplan converts it but cannot run it";
         status_set(error, STATUS_FAILED, "%s: the architecture '%s' does not support calibration%s",
-                   path, name,
-                   export->family ? ", being a diffusion model"
-                                  : "; use llama.cpp's tools, or write a description of it");
+                   path, name, ending);
         return NULL;
     }
 
@@ -312,9 +315,11 @@ Network *network_new(const Export *export, GError **error)
     g_autoptr(Network) network = build(export, &loader, true);
     build_head(network, &loader);
     if (loader.problem) {
-        status_set(error, STATUS_FAILED,
-                   "%s: does not support calibration, since %s; convert the model again", path,
-                   loader.problem);
+        bool is_described = export->model->description && !export->model->metadata;
+        status_set(error, STATUS_FAILED, "%s: does not support calibration, since %s; %s", path,
+                   loader.problem,
+                   is_described ? "make 'runtime' agree with 'tensors'"
+                                : "convert the model again");
     }
     if (loader.problem || !check_all_claimed(&loader, name, error)) {
         user_description_cite(export->model, error);

@@ -241,6 +241,17 @@ def test_the_node_is_not_named_for_a_controlnet_or_another_model():
         assert "names-kept" in report["warning_ids"]
 
 
+def test_a_model_that_does_not_convert_for_the_node_is_told_the_way_round():
+    name = f"{PREFIX}input_blocks.4.1.transformer_blocks.0.attn1.to_q.weight"
+    write_safetensors(Path("sdxl.safetensors"), {name: noise(*M)})
+    message = refusal("plan", "sdxl.safetensors", "--type", "Q8_0")
+    assert "not among the diffusion models" in message and "--format comfyui" in message
+    Path("flux").mkdir()
+    Path("flux/config.json").write_text(json.dumps({"_class_name": "FluxTransformer2DModel"}))
+    write_safetensors(Path("flux/model.safetensors"), {"x_embedder.weight": noise(*M)})
+    assert "single-file checkpoint" in quantplan("plan", "flux", "--type", "Q8_0").stderr
+
+
 def test_types_that_the_node_decodes_slowly_get_a_warning_and_no_place_in_a_budget():
     source = checkpoint("flux1")
     assert "IQ3_S" in warned("plan", source, "--type", "IQ3_S")["comfyui-slow-type"]

@@ -17,7 +17,7 @@ from support.encoders import (
     wordpiece_tokens,
 )
 from support.files import write_safetensors
-from support.folders import converted
+from support.folders import converted, tiny_llama
 from support.programs import quantplan, quantplan_json
 from support.tokens import sequences, token_ids
 
@@ -75,6 +75,32 @@ def test_calibration_frames_each_sequence_and_takes_no_generated_text():
 def test_an_encoder_fits_without_a_cache_or_an_output_layer():
     fit = quantplan_json("plan", tiny_bert().write(MODEL), "--fit=1GB", "--method=rtn")["fit"]
     assert (fit["kv_cache"], fit["tied_copy"]) == (0, 0) and "--ubatch-size 512" in fit["command"]
+
+
+def test_fit_states_an_encoders_system_memory_and_advises_no_cache_type():
+    flags = "plan", tiny_bert().write(MODEL), "--method=rtn"
+    assert quantplan_json(*flags, "--fit=1GB")["fit"]["system_memory"] == 512 * 128 * 4
+    assert "also takes 256 KiB for a text of 512 tokens" in quantplan(*flags, "--fit=1GB").stdout
+    assert "; a shorter --context needs less" in refusal(*flags, "--fit=1MB")
+
+
+def test_fit_gives_a_bidirectional_decoder_one_batch():
+    folder, fits = tiny_llama(), {}
+    folder.files |= pooling_files("mean")
+    for causal in (True, False):
+        folder.config["is_causal"] = causal
+        flags = "--fit=1GB", "--context=2048", "--method=rtn"
+        fits[causal] = quantplan_json("plan", folder.write(MODEL), *flags)["fit"]
+    assert "--ubatch-size 2048" in fits[False]["command"]
+    assert fits[False]["compute"] > 3 * fits[True]["compute"]
+
+
+def test_a_missing_pooling_file_can_be_written_as_the_message_says():
+    folder = tiny_bert()
+    del folder.files["1_Pooling/config.json"]
+    contents = re.search("write ({.*}) there", refused(folder))[1]
+    folder.files["1_Pooling/config.json"] = contents.replace("MODE", "cls").encode()
+    assert converted(folder.write(MODEL))[0].metadata["bert.pooling_type"] == 2
 
 
 def pieces(folder, text):
@@ -140,15 +166,18 @@ def test_only_a_known_reranker_has_its_token_types_averaged(key):
     assert np.array_equal(gguf.tensors["cls.weight"].array(), folder.tensors["pooler.dense.weight"])
 
 
-def lone_t5(blocks_with_biases, **more):
+def lone_t5(blocks_with_biases, width=4, **more):
     """As ComfyUI keeps a text encoder. The MLP has XXL's width, by which ComfyUI knows it."""
-    tensors = {"shared.weight": noise(16, 4), "encoder.final_layer_norm.weight": noise(4)}
+    tensors = {"shared.weight": noise(16, width), "encoder.final_layer_norm.weight": noise(width)}
     for block in range(2):
         attention, mlp = (f"encoder.block.{block}.layer.{i}." for i in range(2))
-        shapes = {f"{attention}SelfAttention.{x}": (6, 4) for x in "qkv"}
-        shapes |= {f"{attention}SelfAttention.o": (4, 6), f"{mlp}DenseReluDense.wo": (4, 10240)}
-        shapes |= {f"{mlp}DenseReluDense.wi_{i}": (10240, 4) for i in range(2)}
-        shapes |= {f"{attention}layer_norm": (4,), f"{mlp}layer_norm": (4,)}
+        shapes = {f"{attention}SelfAttention.{x}": (6, width) for x in "qkv"}
+        shapes |= {
+            f"{attention}SelfAttention.o": (width, 6),
+            f"{mlp}DenseReluDense.wo": (width, 10240),
+        }
+        shapes |= {f"{mlp}DenseReluDense.wi_{i}": (10240, width) for i in range(2)}
+        shapes |= {f"{attention}layer_norm": (width,), f"{mlp}layer_norm": (width,)}
         if block < blocks_with_biases:
             shapes[f"{attention}SelfAttention.relative_attention_bias"] = (32, 2)
         tensors |= {f"{name}.weight": noise(*shape) for name, shape in shapes.items()}
@@ -165,6 +194,13 @@ def test_comfyuis_t5_needs_neither_config_nor_tokenizer():
     names += ["token_embd", "enc.output_norm", "enc.blk.0.attn_rel_b"]
     assert set(gguf.tensors) == {f"{name}.weight" for name in names}
     assert engines("t5.safetensors").startswith("ComfyUI-GGUF")
+
+
+def test_comfyuis_t5_is_warned_of_slow_types_and_cannot_calibrate():
+    source = lone_t5(1, width=256)
+    assert "comfyui-slow-type" in quantplan_json("plan", source, "--type", "IQ3_S")["warning_ids"]
+    message = refusal("plan", source, "--type", "Q4_0", "--method", "imatrix", status=2)
+    assert "converts it but cannot run it" in message
 
 
 def test_comfyuis_umt5_brings_its_tokenizer_as_a_tensor():

@@ -209,3 +209,9 @@ def test_the_guides_mistake_gets_the_guides_message():
     path = describe("novel", example)
     message = "runtime.layers[1]: has no member 'nrom'; did you mean 'norm'?"
     assert refusal("plan", novel()) == f"{path}: {message}"
+
+
+def test_a_runtime_that_reads_a_removed_tensor_is_blamed():
+    describe("novel", LLAMA | {"architecture": "arcee", "tensors": {"blk.N.ffn_gate.weight": None}})
+    message = refusal("plan", novel(without=["mlp.gate_proj"]), "--method", "imatrix", status=2)
+    assert "blk.0.ffn_gate.weight is missing; make 'runtime' agree with 'tensors'" in message

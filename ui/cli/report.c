@@ -145,6 +145,10 @@ static void report_fit(const Layout *layout)
     }
     console_line("Margin: %s stays free for the GPU's driver and the desktop",
                  text_bytes(inference_memory_margin(layout->fit.memory)).text);
+    if (memory->unused_logits)
+        console_line("System memory: llama.cpp b9222 also takes %s for a text of %" PRIu64
+                     " tokens",
+                     text_bytes(memory->unused_logits).text, memory->context);
     if (layout->fit.ram)
         console_line("Experts in system memory: %s of %s", text_bytes(layout->fit.experts).text,
                      text_bytes(layout->fit.ram).text);
@@ -206,6 +210,8 @@ static json_t *fit_json(const Layout *layout)
         "kv_cache", json_bytes(memory->cache), "compute", json_bytes(memory->compute), "total",
         json_bytes(memory_taken(layout)), "command", console_json_text(command));
     json_object_set_new(fit, "margin", json_bytes(inference_memory_margin(layout->fit.memory)));
+    if (memory->unused_logits)
+        json_object_set_new(fit, "system_memory", json_bytes(memory->unused_logits));
     if (memory->state)
         json_object_set_new(fit, "recurrent_state", json_bytes(memory->state));
     if (memory->projector) {

@@ -11,5 +11,7 @@ ExportTensor comfyui_classify(const Tensor *source, const ComfyTensor *info,
 
 /* Whether the model is a diffusion model that ComfyUI-GGUF loads, to judge by its tensors. */
 bool comfyui_gguf_knows(const Model *model);
-/* For such a model. `family` is as for export_comfyui, or NULL for auto. */
+/* Notes the types that the node decodes with NumPy, for any file that is meant for it. */
+void comfyui_gguf_mark_slow_types(Export *export);
+/* For a model that the node knows. `family` is as for export_comfyui, or NULL for auto. */
 Export *export_comfyui_gguf(const Model *model, const char *family, GError **error);

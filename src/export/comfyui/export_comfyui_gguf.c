@@ -174,6 +174,14 @@ static void copy_notes(Export *export, const json_t *wanted)
             gguf_set_string(export->metadata, key, json_string_value(value));
 }
 
+void comfyui_gguf_mark_slow_types(Export *export)
+{
+    g_autoptr(json_t) knowledge = embedded_json(KNOWLEDGE);
+    for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++)
+        if (!list_has_text(json_object_get(knowledge, "fast_types"), type_get(id)->name))
+            export->slow_types |= TYPE_BIT(id);
+}
+
 Export *export_comfyui_gguf(const Model *model, const char *family, GError **error)
 {
     g_autoptr(json_t) knowledge = embedded_json(KNOWLEDGE);
@@ -195,9 +203,7 @@ Export *export_comfyui_gguf(const Model *model, const char *family, GError **err
                      error))
         return NULL;
     export->engines = ENGINE_COMFYUI;
-    for (TypeId id = 0; id < TYPE_NAMED_COUNT; id++)
-        if (!list_has_text(json_object_get(knowledge, "fast_types"), type_get(id)->name))
-            export->slow_types |= TYPE_BIT(id);
+    comfyui_gguf_mark_slow_types(export);
     export->priority_names = g_steal_pointer(&chosen->priority);
     export->family = g_steal_pointer(&chosen->name);
     export->family_evidence = g_steal_pointer(&chosen->evidence);

@@ -200,12 +200,31 @@ static const char *bare_fixed_reason(const ExportTensor *tensor, bool weights_ar
     return is_norm(tensor->name) ? "norm" : NULL;
 }
 
+/* For a diffusion model that is none of those that convert for ComfyUI-GGUF; otherwise NULL. */
+static const char *way_to_comfyui(const Export *export)
+{
+    if (export->is_diffusion_checkpoint)
+        return "for ComfyUI, choose --format comfyui or a type such as w4a8_mixed";
+    if (json_object_get(export->model->config, "_class_name"))
+        return "for ComfyUI-GGUF, start from the single-file checkpoint, not diffusers' folder";
+    return NULL;
+}
+
 static bool from_bare_tensors(Export *export, GError **error)
 {
     const Model *model = export->model;
-    for (size_t i = 0; i < model->tensor_count; i++)
-        if (!add_unchanged(export, &model->tensors[i], error))
-            return false;
+    const char *advice = way_to_comfyui(export);
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        if (add_unchanged(export, &model->tensors[i], advice ? NULL : error))
+            continue;
+        if (advice)
+            status_fail(
+                error,
+                "%s: is not among the diffusion models that convert for ComfyUI-GGUF, and a "
+                "plain GGUF cannot hold %s; %s",
+                model->path, model->tensors[i].name, advice);
+        return false;
+    }
 
     bool weights_are_named = false;
     for (size_t i = 0; i < model->tensor_count; i++)
@@ -225,9 +244,8 @@ static bool from_bare_tensors(Export *export, GError **error)
         "%s: %s, so the tensors keep their names and llama.cpp will not run the result; "
         "%s",
         model->path, cause,
-        export->is_diffusion_checkpoint
-            ? "for ComfyUI, choose --format comfyui or a type such as w4a8_mixed"
-            : "for a language model, give a folder with its config.json and tokenizer files");
+        advice ? advice
+               : "for a language model, give a folder with its config.json and tokenizer files");
     return true;
 }
 
@@ -242,6 +260,7 @@ static bool from_lone_file(Export *export, GError **error)
     export->model = &encoder.model;
     bool done = from_folder(export, error);
     export->model = source;
+    comfyui_gguf_mark_slow_types(export);
     return done;
 }
 

@@ -95,8 +95,11 @@ static bool read_module(ModelTask *task, Export *export, bool takes_dense, const
     if (!settings->values)
         return status_fail(error,
                            "%s: is missing, and " MODULES " lists its module; copy it from the "
-                           "original model",
-                           settings->path);
+                           "original model%s",
+                           settings->path,
+                           pools ? ", or write {\"pooling_mode\": \"MODE\"} there, with the mean, "
+                                   "cls or lasttoken that the model's card names"
+                                 : "");
     if (pools)
         return read_pooling(task, export, settings, error);
     task->reranks = true;

@@ -158,6 +158,8 @@ static char *way_to_less(const Layout *layout, OptionId option)
     if (option == OPTION_FIT && layout->projector)
         return g_strdup(
             "; --mmproj none, a shorter --context or a narrower --cache-type needs less");
+    if (option == OPTION_FIT && layout->fit.inference.is_encoder)
+        return g_strdup("; a shorter --context needs less");
     if (option == OPTION_FIT)
         return g_strdup("; a shorter --context or a narrower --cache-type needs less");
     if (plan_count(layout->plan, OPTION_EXCLUDE) + plan_count(layout->plan, OPTION_SET) > 0)

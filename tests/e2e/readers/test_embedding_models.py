@@ -1,6 +1,7 @@
 """Embedding models, rerankers and T5 in llama.cpp and in the runtime, against transformers."""
 
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from support.files import read_gguf
 from support.folders import END, END_ID, byte_level_tokenizer, convert
 from support.llama_server import ask_server
 from support.newer_llama import bindings, newer_embedding
-from support.programs import llama, quantplan, real_model
+from support.programs import llama, quantplan, quantplan_json, real_model
 from support.runtime import runtime_logits
 
 SIZES = dict(hidden_size=64, intermediate_size=96, num_hidden_layers=2, num_attention_heads=4)
@@ -271,7 +272,11 @@ def test_a_real_t5(tmp_path):
         model.generate(**inputs, max_new_tokens=6)[0], skip_special_tokens=True
     )
     flags = "--temp 0 --predict 6 --threads 1 --no-display-prompt --no-conversation".split()
-    assert llama("completion", "-m", gguf, "-p", question, *flags).stdout.strip() == greedy
+    fit = quantplan_json("plan", gguf, "--fit", "1GB")["fit"]["command"]
+    program, _, _, *fit_flags = shlex.split(fit)[:-4]  # without its prompt and length
+    assert program == "llama-completion"
+    answer = llama("completion", "-m", gguf, "-p", question, *fit_flags, *flags).stdout
+    assert answer.strip() == greedy
     gguf.unlink()
 
 
