@@ -98,8 +98,6 @@ libengine_a_SOURCES += \
 	src/export/gguf/fp4_blocks.c src/export/gguf/fp4_blocks.h \
 	src/export/gguf/general.c src/export/gguf/general.h \
 	src/export/gguf/hyperparameters.c \
-	src/export/gguf/integer_tensors.c src/export/gguf/integer_tensors.h \
-	src/export/gguf/joined_sources.c src/export/gguf/joined_sources.h \
 	src/export/gguf/layer_types.c src/export/gguf/layer_types.h \
 	src/export/gguf/lone_encoder.c src/export/gguf/lone_encoder.h \
 	src/export/gguf/model_card.c src/export/gguf/model_card.h \
@@ -108,14 +106,16 @@ libengine_a_SOURCES += \
 	src/export/gguf/projector/projector.c src/export/gguf/projector/projector.h \
 	src/export/gguf/projector/tower.c src/export/gguf/projector/tower.h \
 	src/export/gguf/prune.c src/export/gguf/prune.h \
-	src/export/gguf/rearrange.c src/export/gguf/rearrange.h \
 	src/export/gguf/rope.c \
-	src/export/gguf/source_tensors.c src/export/gguf/source_tensors.h \
 	src/export/gguf/steps.h \
 	src/export/gguf/task.c src/export/gguf/task.h \
-	src/export/gguf/tensor_map.c \
 	src/export/gguf/tensor_scales.c src/export/gguf/tensor_scales.h \
 	src/export/gguf/tensor_table.c src/export/gguf/tensor_table.h \
+	src/export/gguf/tensors/integer_tensors.c src/export/gguf/tensors/integer_tensors.h \
+	src/export/gguf/tensors/rearrange.c src/export/gguf/tensors/rearrange.h \
+	src/export/gguf/tensors/rule_source.c src/export/gguf/tensors/rule_source.h \
+	src/export/gguf/tensors/source_tensors.c src/export/gguf/tensors/source_tensors.h \
+	src/export/gguf/tensors/tensor_map.c \
 	src/export/gguf/tokenizer/added_tokens.c \
 	src/export/gguf/tokenizer/after_lora.c \
 	src/export/gguf/tokenizer/bpe_tables.c src/export/gguf/tokenizer/bpe_tables.h \

@@ -7,8 +7,8 @@
 
 #include "base/path.h"
 #include "export/gguf/architecture.h"
-#include "export/gguf/rearrange.h"
-#include "export/gguf/source_tensors.h"
+#include "export/gguf/tensors/rearrange.h"
+#include "export/gguf/tensors/source_tensors.h"
 #include "job/job.h"
 #include "model/user_description.h"
 #include "model/views/transforms.h"

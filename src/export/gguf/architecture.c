@@ -2,7 +2,7 @@
 
 #include "export/gguf/layer_types.h"
 #include "export/gguf/nearest_family.h"
-#include "export/gguf/source_tensors.h"
+#include "export/gguf/tensors/source_tensors.h"
 
 #include <string.h>
 

@@ -3,7 +3,7 @@
 #include "base/embedded.h"
 #include "base/input_limits.h"
 #include "base/json.h"
-#include "export/gguf/source_tensors.h"
+#include "export/gguf/tensors/source_tensors.h"
 
 static const json_t *recognise(const json_t *data, const Model *source)
 {

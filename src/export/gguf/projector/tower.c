@@ -1,6 +1,6 @@
 #include "export/gguf/projector/tower.h"
 
-#include "export/gguf/source_tensors.h"
+#include "export/gguf/tensors/source_tensors.h"
 
 #include <math.h>
 #include <string.h>

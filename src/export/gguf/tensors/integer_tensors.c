@@ -1,4 +1,4 @@
-#include "export/gguf/integer_tensors.h"
+#include "export/gguf/tensors/integer_tensors.h"
 
 #include "base/json.h"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "export/gguf/architecture.h"
-#include "export/gguf/source_tensors.h"
+#include "export/gguf/tensors/source_tensors.h"
 
 bool integer_tensors_match(const json_t *rule);
 

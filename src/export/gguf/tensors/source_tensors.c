@@ -1,8 +1,8 @@
-#include "export/gguf/source_tensors.h"
+#include "export/gguf/tensors/source_tensors.h"
 
 #include "base/json.h"
-#include "export/gguf/integer_tensors.h"
 #include "export/gguf/tensor_table.h"
+#include "export/gguf/tensors/integer_tensors.h"
 #include "model/experts.h"
 #include "model/views/concatenate.h"
 #include "model/views/regroup.h"

@@ -3,19 +3,16 @@
 #include "export/gguf/steps.h"
 
 #include "export/gguf/architecture.h"
-#include "export/gguf/integer_tensors.h"
-#include "export/gguf/joined_sources.h"
-#include "export/gguf/rearrange.h"
-#include "export/gguf/source_tensors.h"
 #include "export/gguf/tensor_table.h"
+#include "export/gguf/tensors/integer_tensors.h"
+#include "export/gguf/tensors/rearrange.h"
+#include "export/gguf/tensors/rule_source.h"
+#include "export/gguf/tensors/source_tensors.h"
 #include "model/source/wrappers.h"
 #include "model/tied_head.h"
-#include "model/views/concatenate.h"
-#include "model/views/regroup.h"
 #include "model/views/transforms.h"
 #include "quant/codec.h"
 
-#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -69,190 +66,6 @@ static bool index_tensors(TensorMapping *mapping, GError **error)
     return true;
 }
 
-/* Whether a view has the shape that a transform needs. A user's description may give it another. */
-static bool suits_transform(JsonSettings *config, const View *view, const char *transform)
-{
-    if (g_str_equal(transform, "interleave_heads"))
-        return view->shape.rank <= 2 && view->rows % settings_count(config, "head_dim") == 0;
-    if (g_str_equal(transform, "qkv_by_head"))
-        return view->shape.rank <= 2 &&
-               view->rows % (UINT64_C(3) * settings_count(config, "num_attention_heads")) == 0;
-    if (g_str_equal(transform, "transpose"))
-        return view->shape.rank == 2 || view->shape.rank == 3;
-    return true;
-}
-
-static const View *transformed(const TensorMapping *mapping, const ExportTensor *tensor,
-                               const char *transform, GError **error)
-{
-    Export *export = mapping->export;
-    const View *view = tensor->view;
-    if (!transform)
-        return view;
-    if (!suits_transform(mapping->architecture->config, view, transform)) {
-        refuse_sizes(mapping->architecture->config, tensor);
-        return view;
-    }
-    if (strcmp(transform, "add_one") == 0)
-        return export_keep(export, view_new_shifted(view, 1));
-    if (strcmp(transform, "negative_exponential") == 0)
-        return export_keep(export, view_new_negative_exponential(view));
-    if (strcmp(transform, "softplus") == 0)
-        return export_keep(export, view_new_softplus(view));
-    if (strcmp(transform, "matrix_of_rows") == 0)
-        return export_keep(export, view_new_matrix_of_rows(view));
-    if (strcmp(transform, "interleave_heads") == 0)
-        return export_keep(
-            export,
-            view_new_interleaved(view, settings_count(mapping->architecture->config, "head_dim")));
-    if (strcmp(transform, "qkv_by_head") == 0) {
-        size_t heads = settings_count(mapping->architecture->config, "num_attention_heads");
-        HeadTiling tiling = {3 * heads, heads, view->rows / (3 * heads), false};
-        return export_keep(export, view_new_tiled(view, tiling));
-    }
-
-    if (strcmp(transform, "over_root_of_width") == 0) {
-        float factor = 1 / sqrtf((float)shape_elements(&view->shape));
-        const View *factors = export_keep(export, view_new_vector(&factor, 1));
-        return export_keep(export, view_new_scaled_runs(view, factors));
-    }
-
-    g_assert(strcmp(transform, "transpose") == 0);
-    if (view->rows <= VIEW_MAX_COLUMNS)
-        return export_keep(export, view_new_transposed(view));
-    status_fail(error, "%s: %s would have rows longer than the limit of %d; check the file",
-                export->model->path, tensor->source_name, VIEW_MAX_COLUMNS);
-    return NULL;
-}
-
-/* RoBERTa counts positions from the row after its padding token's, and llama.cpp from the first. */
-static const View *without_skipped_rows(const TensorMapping *mapping, const View *view,
-                                        const json_t *rule)
-{
-    const char *formula = member_text(rule, "skipped_rows");
-    if (!formula)
-        return view;
-    Export *export = mapping->export;
-    uint64_t first = MIN(settings_count(mapping->architecture->config, formula), view->rows - 1);
-    return export_keep(export, view_new_row_range(view, first, view->rows - first));
-}
-
-static const View *tiled(const TensorMapping *mapping, const ExportTensor *tensor,
-                         const json_t *rule)
-{
-    const View *view = tensor->view;
-    JsonSettings *config = mapping->architecture->config;
-    const json_t *sizes = architecture_part(mapping->architecture, "tiling");
-    const char *of_columns = member_text(rule, "tiled_columns");
-    const char *width = of_columns ? of_columns : member_text(rule, "tiled_rows");
-    if (!width || !sizes || mapping->export->heads_grouped)
-        return view;
-    HeadTiling tiling = {settings_count(config, member_text(sizes, "heads")),
-                         settings_count(config, member_text(sizes, "keys")),
-                         settings_count(config, width), of_columns != NULL};
-    uint64_t length = tiling.columns ? view->columns : view->rows;
-    if (tiling.heads % tiling.key_heads != 0 || tiling.heads > length / tiling.head_dim) {
-        refuse_sizes(config, tensor);
-        return view;
-    }
-    return tiling.heads == tiling.key_heads
-               ? view
-               : export_keep(mapping->export, view_new_tiled(view, tiling));
-}
-
-/* llama.cpp keeps each part of a head's rows as a tensor of its own, with a matrix for each head.
- */
-static void add_split_by_head(const TensorMapping *mapping, const ExportTensor *whole,
-                              const json_t *parts, uint32_t block)
-{
-    Export *export = mapping->export;
-    JsonSettings *config = mapping->architecture->config;
-    uint32_t heads = settings_count(config, "num_attention_heads"), first_row = 0;
-    size_t index;
-    const json_t *part;
-    json_array_foreach (parts, index, part) {
-        uint32_t rows = settings_count(config, member_text(part, "rows"));
-        if (whole->view->rows % heads != 0 || rows > VIEW_MAX_COLUMNS ||
-            rows > whole->view->rows / heads - first_row) {
-            refuse_sizes(config, whole);
-            return;
-        }
-        const View *stack =
-            export_keep(export, view_new_row_groups(whole->view, heads, first_row, rows));
-        first_row += rows;
-        if (json_is_true(json_object_get(part, "transposed"))) {
-            g_autofree const View **matrices = g_new(const View *, heads);
-            for (uint32_t head = 0; head < heads; head++) {
-                const View *matrix = export_keep(export, view_new_expert(stack, head));
-                matrices[head] = export_keep(export, view_new_transposed(matrix));
-            }
-            stack = export_keep(export, view_new_stack(matrices, heads));
-        }
-        char *source_name = g_strconcat(whole->source_name, member_text(part, "suffix"), NULL);
-        char *name = name_in_block(member_text(part, "name"), block);
-        export_add_tensor(export, (ExportTensor){.source_name = export_keep(export, source_name),
-                                                 .name = export_keep(export, name),
-                                                 .view = stack});
-    }
-    if (first_row != whole->view->rows / heads)
-        refuse_sizes(config, whole);
-}
-
-/* A vector that llama.cpp wants and the source lacks. `value` is a number, or a config key. */
-static bool fill_vector(const TensorMapping *mapping, const json_t *value, const Shape *shape,
-                        ExportTensor *tensor, GError **error)
-{
-    JsonSettings *config = mapping->architecture->config;
-    float filler =
-        (float)(json_is_string(value) ? settings_real(config, json_string_value(value), 0)
-                                      : json_number_value(value));
-    if (shape->rank != 1 || shape->dims[0] > VIEW_MAX_COLUMNS)
-        return status_fail(error, "%s: makes %s %s, which is past the limit of %d; correct it",
-                           config->path, tensor->name, shape_text(shape).text, VIEW_MAX_COLUMNS);
-    const View *ones = export_keep(mapping->export, view_new_ones(shape->dims[0]));
-    const View *factor = export_keep(mapping->export, view_new_vector(&filler, 1));
-    tensor->source_name = tensor->name;
-    tensor->view = export_keep(mapping->export, view_new_scaled_runs(ones, factor));
-    return true;
-}
-
-/* Multiplies a vector by the one row of the matrix that the rule names in "times". */
-static bool multiply_by_row(const TensorMapping *mapping, const json_t *rule, uint32_t block,
-                            ExportTensor *tensor, GError **error)
-{
-    g_autoptr(json_t) of_row =
-        json_pack("{sOs[sO]}", "source", json_object_get(rule, "times"), "shape", "1",
-                  json_array_get(json_object_get(rule, "shape"), 0));
-    ExportTensor row = {0};
-    Shape shape = {2, {1, tensor->view->rows}};
-    if (!source_tensors_find(&mapping->sources, of_row, block, &shape, &row, error))
-        return false;
-    const View *factors = export_keep(mapping->export, view_new_transposed(row.view));
-    tensor->view = export_keep(mapping->export, view_new_scaled_runs(tensor->view, factors));
-    return true;
-}
-
-static bool find_source(const TensorMapping *mapping, const json_t *rule, uint32_t block,
-                        const Shape *shape, ExportTensor *tensor, GError **error)
-{
-    if (member_text(rule, "shards"))
-        return joined_sources_find_shards(&mapping->sources, rule, block, shape, tensor, error);
-    if (member_text(rule, "beside"))
-        return joined_sources_find_pair(&mapping->sources, rule, block, shape, tensor, error);
-    Shape stored = *shape;
-    if (json_is_true(json_object_get(rule, "may_be_padded"))) {
-        g_autofree char *name = name_in_block(member_text(rule, "source"), block);
-        const Tensor *vector = g_hash_table_lookup(mapping->sources.by_name, name);
-        stored.dims[0] = MAX(stored.dims[0], vector ? vector->view->rows : 0);
-    }
-    if (!source_tensors_find(&mapping->sources, rule, block, &stored, tensor, error))
-        return false;
-    if (stored.dims[0] > shape->dims[0])
-        tensor->view =
-            export_keep(mapping->export, view_new_first_rows(tensor->view, shape->dims[0]));
-    return !member_text(rule, "times") || multiply_by_row(mapping, rule, block, tensor, error);
-}
-
 /* Drops a stored tensor whose rule does not apply in this block, as transformers ignores it. */
 static void drop_if_stored(const TensorMapping *mapping, const json_t *rule, uint32_t block)
 {
@@ -285,27 +98,10 @@ static bool apply_rule_to(TensorMapping *mapping, const char *target, const json
                 return false;
             continue;
         }
-        const json_t *filler = json_object_get(rule, "filled_with");
-        if (filler ? !fill_vector(mapping, filler, &shape, &tensor, error)
-                   : !find_source(mapping, rule, block, &shape, &tensor, error))
-            return false;
         tensor.fixed_reason = g_intern_string(member_text(rule, "float"));
-        tensor.view = without_skipped_rows(mapping, tensor.view, rule);
-        if (settings_hold(config, member_text(rule, "transform_when")))
-            tensor.view = transformed(mapping, &tensor, member_text(rule, "transform"), error);
-        if (!tensor.view)
+        if (!rule_source_find(&mapping->sources, config, rule, block, &shape, &tensor, error) ||
+            !rearrange_and_add(export, mapping->architecture, rule, block, tensor, error))
             return false;
-        tensor.view = tiled(mapping, &tensor, rule);
-        rearrange_permute(export, config, &tensor, json_object_get(rule, "permute"));
-        rearrange_reshape(export, config, &tensor, json_object_get(rule, "reshape"));
-        const json_t *parts = json_object_get(rule, "split_by_head");
-        const json_t *split = json_object_get(rule, "split");
-        if (parts && !export->only_to_run)
-            add_split_by_head(mapping, &tensor, parts, block);
-        else if (split && !export->only_to_run)
-            rearrange_split(export, config, &tensor, split, block);
-        else
-            export_add_tensor(export, tensor);
     }
     return true;
 }
