@@ -106,7 +106,8 @@ libengine_a_SOURCES += \
 	src/export/gguf/projector/projector.c src/export/gguf/projector/projector.h \
 	src/export/gguf/projector/tower.c src/export/gguf/projector/tower.h \
 	src/export/gguf/prune.c src/export/gguf/prune.h \
-	src/export/gguf/rope.c \
+	src/export/gguf/rope/rope.c src/export/gguf/rope/rope.h \
+	src/export/gguf/rope/scalings.c \
 	src/export/gguf/steps.h \
 	src/export/gguf/task.c src/export/gguf/task.h \
 	src/export/gguf/tensor_scales.c src/export/gguf/tensor_scales.h \

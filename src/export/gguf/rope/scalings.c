@@ -1,10 +1,7 @@
-/* RoPE (Su et al. 2021) rotates pair i of a head's d dimensions by position * base^(-2i / d). Each
- * kind of scaling below follows transformers' modeling_rope_utils.py, and becomes either GGUF keys
- * or a tensor with a divisor for each pair's frequency. */
-#include "export/gguf/steps.h"
+/* Each kind of RoPE scaling follows transformers' modeling_rope_utils.py, and becomes either GGUF
+ * keys or a tensor with a divisor for each pair's frequency. */
+#include "export/gguf/rope/rope.h"
 
-#include "export/gguf/architecture.h"
-#include "export/gguf/tensor_table.h"
 #include "model/views/transforms.h"
 
 #include <float.h>
@@ -12,53 +9,10 @@
 #include <string.h>
 
 #define ORIGINAL_CONTEXT "original_max_position_embeddings"
-#define COMPRESSED_PARAMETERS "rope_parameters.compress"
-
-typedef struct {
-    Export *export;
-    const Architecture *architecture;
-    JsonSettings *config;
-    const char *parameters; /* the key of the object that transformers 5 writes */
-    const char *scaling;    /* the key of the object that describes the scaling */
-    uint32_t dimensions;    /* those of a head that rotate */
-    double base;
-    bool compressed; /* the base and the scaling are those of blocks that compress their keys */
-} RopeExport;
-
-typedef struct {
-    char text[128];
-} ConfigKey;
-
-static ConfigKey key_in(const char *object, const char *name)
-{
-    ConfigKey key;
-    g_snprintf(key.text, sizeof key.text, "%s%s%s", object, *object ? "." : "", name);
-    return key;
-}
-
-static ConfigKey scaling_key(const RopeExport *rope, const char *name)
-{
-    return key_in(rope->scaling, name);
-}
-
-static bool scaling_has(const RopeExport *rope, const char *name)
-{
-    return settings_get(rope->config, scaling_key(rope, name).text);
-}
 
 static double scaling_real(const RopeExport *rope, const char *name, double absent)
 {
     return settings_real(rope->config, scaling_key(rope, name).text, absent);
-}
-
-/* Where a RoPE setting is: in the scaling's object, in rope_parameters, or at the top level as in
- * older files. */
-static ConfigKey moved_key(const RopeExport *rope, const char *name)
-{
-    ConfigKey in_parameters = key_in(rope->parameters, name);
-    if (scaling_has(rope, name))
-        return scaling_key(rope, name);
-    return settings_get(rope->config, in_parameters.text) ? in_parameters : key_in("", name);
 }
 
 static uint32_t context_length(const RopeExport *rope)
@@ -74,16 +28,6 @@ static uint32_t original_context(const RopeExport *rope)
     if (scaling_has(rope, ORIGINAL_CONTEXT))
         return settings_count(rope->config, scaling_key(rope, ORIGINAL_CONTEXT).text);
     return context_length(rope);
-}
-
-static void set_real(const RopeExport *rope, const char *name, double value)
-{
-    gguf_set_f32(rope->export->metadata, export_arch_key(rope->export, name), (float)value);
-}
-
-static void set_count(const RopeExport *rope, const char *name, uint32_t value)
-{
-    gguf_set_u32(rope->export->metadata, export_arch_key(rope->export, name), value);
 }
 
 static void set_scaling_type(const RopeExport *rope, const char *type)
@@ -108,7 +52,7 @@ static void add_divisors(const RopeExport *rope, const char *name, const float *
 static void scale_linear(const RopeExport *rope)
 {
     set_scaling_type(rope, "linear");
-    set_real(rope, "rope.scaling.factor", scaling_real(rope, "factor", 0));
+    rope_set_real(rope, "rope.scaling.factor", scaling_real(rope, "factor", 0));
 }
 
 static void scale_dynamic(const RopeExport *rope)
@@ -192,8 +136,8 @@ static void add_yarn_divisors(const RopeExport *rope, YarnRamp ramp, double fact
  * command that a job suggests takes them from these keys. */
 static void state_ramp(const RopeExport *rope, double beta_fast, double beta_slow)
 {
-    set_real(rope, "rope.scaling.yarn_beta_fast", beta_fast);
-    set_real(rope, "rope.scaling.yarn_beta_slow", beta_slow);
+    rope_set_real(rope, "rope.scaling.yarn_beta_fast", beta_fast);
+    rope_set_real(rope, "rope.scaling.yarn_beta_slow", beta_slow);
     g_autofree char *reason =
         g_strdup_printf("llama.cpp does not read YaRN's ramp from a %s file; always run it with "
                         "--yarn-beta-fast %g --yarn-beta-slow %g",
@@ -256,22 +200,23 @@ static void scale_yarn(const RopeExport *rope)
         if (!is_assumed)
             state_ramp(rope, fast, slow);
         set_scaling_type(rope, "yarn");
-        set_real(rope, "rope.scaling.factor", factor);
-        set_count(rope, "rope.scaling.original_context_length", original);
+        rope_set_real(rope, "rope.scaling.factor", factor);
+        rope_set_count(rope, "rope.scaling.original_context_length", original);
         if (scales_scores && factor > 1 && score_root != magnitude) {
-            set_real(rope, "rope.scaling.yarn_log_multiplier",
-                     (score_root / magnitude - 1) / log(factor));
+            rope_set_real(rope, "rope.scaling.yarn_log_multiplier",
+                          (score_root / magnitude - 1) / log(factor));
             built_in = 1;
         }
         if (magnitude != built_in)
-            set_real(rope, "rope.scaling.attn_factor", magnitude / built_in);
+            rope_set_real(rope, "rope.scaling.attn_factor", magnitude / built_in);
     } else if (list_has_text(json_object_get(description, "scalings"), "llama3") ||
                rope->export->only_to_run) {
         add_yarn_divisors(rope, ramp, factor);
-        set_real(rope, "rope.scaling.attn_factor", magnitude);
+        rope_set_real(rope, "rope.scaling.attn_factor", magnitude);
         if (scales_scores)
-            set_real(rope, "attention.scale",
-                     score_root * score_root / sqrt(settings_count(rope->config, "qk_head_dim")));
+            rope_set_real(rope, "attention.scale",
+                          score_root * score_root /
+                              sqrt(settings_count(rope->config, "qk_head_dim")));
     } else if (!truncate) {
         settings_refuse(rope->config, scaling_key(rope, "truncate").text,
                         "llama.cpp always rounds the ends of YaRN's ramp in a %s model; choose "
@@ -313,8 +258,9 @@ static void scale_longrope(const RopeExport *rope)
     uint32_t original = original_context(rope);
     double factor = scaling_real(rope, "factor", (double)context_length(rope) / original);
     double implied = factor <= 1 ? 1 : sqrt(1 + log(factor) / log(original));
-    set_count(rope, "rope.scaling.original_context_length", original);
-    set_real(rope, "rope.scaling.attn_factor", scaling_real(rope, "attention_factor", implied));
+    rope_set_count(rope, "rope.scaling.original_context_length", original);
+    rope_set_real(rope, "rope.scaling.attn_factor",
+                  scaling_real(rope, "attention_factor", implied));
     add_longrope_factors(rope, "long_factor", "rope_factors_long.weight");
     add_longrope_factors(rope, "short_factor", "rope_factors_short.weight");
 }
@@ -373,7 +319,7 @@ static void warn_of_unknown_members(const RopeExport *rope, const char *const *k
             warn(rope, name, "that is no parameter of this kind of scaling, so it is left out");
 }
 
-static void apply_scaling(const RopeExport *rope, const json_t *description)
+void rope_apply_scaling(const RopeExport *rope, const json_t *description)
 {
     ConfigKey key = scaling_key(
         rope, scaling_has(rope, "type") && !scaling_has(rope, "rope_type") ? "type" : "rope_type");
@@ -401,161 +347,11 @@ static void apply_scaling(const RopeExport *rope, const json_t *description)
                     rope->architecture->name, possible->str);
 }
 
-/* Ministral 3 sharpens its queries each time that the original context has passed. */
-static void set_temperature(const RopeExport *rope, const char *name)
+void rope_set_temperature(const RopeExport *rope, const char *name)
 {
     double beta = yarn_weight(rope, name);
     if (beta == 0)
         return;
-    set_real(rope, "attention.temperature_scale", beta);
-    set_count(rope, "rope.scaling.original_context_length", original_context(rope));
-}
-
-/* Sliding-window layers have a base of their own, and no scaling. */
-static void set_sliding_base(const RopeExport *rope, const char *old_key)
-{
-    static const char new_key[] = "rope_parameters.sliding_attention.rope_theta";
-    static const char type_key[] = "rope_parameters.sliding_attention.rope_type";
-    settings_get_typed(rope->config, "rope_parameters.sliding_attention", JSON_OBJECT);
-    if (strcmp(settings_text(rope->config, type_key, "default"), "default") != 0)
-        settings_refuse(rope->config, type_key,
-                        "llama.cpp never scales sliding-window layers; check the value");
-    const char *key = settings_get(rope->config, new_key) ? new_key : old_key;
-    set_real(rope, "rope.freq_base_swa", settings_real(rope->config, key, 0));
-}
-
-/* M-RoPE (Qwen2-VL) assigns pairs to an image's time, height and width. Text has one position for
- * all three, but where the axes take the pairs in turn, llama.cpp does not rotate a pair that
- * none of the sections takes. Qwen3-VL has two such, which hardly turn at all. */
-static void set_sections(const RopeExport *rope, const json_t *description)
-{
-    enum { AXES = 3 };
-    const double negligible_frequency = 1e-5; /* in radians for each token */
-    const json_t *defaults = json_object_get(description, "sections");
-    bool in_turn = !json_is_true(json_object_get(description, "contiguous_sections"));
-    ConfigKey key = moved_key(rope, "mrope_section");
-    const json_t *stated = settings_get(rope->config, key.text), *list = stated ? stated : defaults;
-    int32_t sections[AXES + 1] = {0};
-    uint32_t total = 0;
-    for (size_t axis = 0; axis < AXES; axis++) {
-        json_int_t pairs = json_integer_value(json_array_get(list, axis));
-        if (json_array_size(list) != AXES || pairs < 1 || pairs > UINT16_MAX) {
-            settings_refuse(rope->config, key.text,
-                            "it must list three whole numbers above 0; correct it");
-            return;
-        }
-        sections[axis] = (int32_t)pairs;
-        total += (uint32_t)pairs;
-    }
-    for (uint32_t pair = 0; in_turn && pair < MIN(total, rope->dimensions / 2); pair++)
-        if (pair / AXES >= (uint32_t)sections[pair % AXES] &&
-            pow(rope->base, -2.0 * pair / rope->dimensions) > negligible_frequency)
-            settings_refuse(rope->config, key.text,
-                            "llama.cpp turns every pair only if the sections are as even as they "
-                            "can be; check the value");
-    gguf_set_numbers(rope->export->metadata,
-                     export_arch_key(rope->export, "rope.dimension_sections"), GGUF_I32, sections,
-                     AXES + 1);
-}
-
-static uint32_t rotating_dimensions(const RopeExport *rope, const json_t *description)
-{
-    bool may_be_partial = json_is_true(json_object_get(description, "partial"));
-    ConfigKey key = moved_key(rope, "partial_rotary_factor");
-    double share = list_has_text(json_object_get(description, "scalings"), "proportional")
-                       ? 1
-                       : settings_real(rope->config, key.text, 1);
-    double dimensions = floor(settings_count(rope->config, "head_dim") * share);
-    const char *stated = member_text(description, "dimensions");
-    bool is_known = stated && (settings_get(rope->config, stated) ||
-                               json_object_get(rope->config->derived, stated));
-    if (is_known && !settings_get(rope->config, key.text)) {
-        key = key_in("", stated);
-        dimensions = settings_count(rope->config, stated);
-        share = dimensions / settings_count(rope->config, "head_dim");
-    }
-    if (share != 1 && !may_be_partial)
-        settings_refuse(rope->config, key.text,
-                        "llama.cpp rotates whole heads in a %s model; check the value",
-                        rope->architecture->name);
-    else if (share > 1 || dimensions < 2 || dimensions > VIEW_MAX_COLUMNS ||
-             fmod(dimensions, 2) != 0)
-        settings_refuse(rope->config, share == 1 ? "head_dim" : key.text,
-                        "an even number of a head's dimensions must rotate, not %.0f; correct it",
-                        dimensions);
-    return rope->config->problem ? 2 : (uint32_t)dimensions;
-}
-
-/* Sliding-window layers may rotate another part of their heads than the others do. */
-static void set_sliding_dimensions(const RopeExport *rope, const json_t *description)
-{
-    RopeExport sliding = *rope;
-    sliding.parameters = sliding.scaling = "rope_parameters.sliding_attention";
-    uint32_t dimensions = rotating_dimensions(&sliding, description);
-    if (json_is_true(json_object_get(description, "sliding_partial")))
-        set_count(rope, "rope.dimension_count_swa", dimensions);
-    else if (dimensions != rope->dimensions)
-        settings_refuse(
-            rope->config, moved_key(&sliding, "partial_rotary_factor").text,
-            "llama.cpp rotates as much of a head in every layer of a %s model; check the value",
-            rope->architecture->name);
-}
-
-/* DeepSeek-V4's blocks that do not compress their keys have another base, and no scaling. */
-static void set_compressed_base(RopeExport *rope)
-{
-    static const char type_key[] = "rope_parameters.main.rope_type";
-    bool nested = g_str_equal(rope->parameters, COMPRESSED_PARAMETERS);
-    if (!g_str_equal(settings_text(rope->config, type_key, "default"), "default"))
-        settings_refuse(rope->config, type_key,
-                        "llama.cpp never scales sliding-window layers; check the value");
-    if (!nested)
-        rope->base = settings_real(rope->config, "compress_rope_theta", 0);
-    set_real(rope, "attention.compress_rope_freq_base", rope->base);
-    set_real(
-        rope, "rope.freq_base",
-        settings_real(rope->config, nested ? "rope_parameters.main.rope_theta" : "rope_theta", 0));
-}
-
-bool rope_export(Export *export, const Architecture *architecture, GError **error)
-{
-    const json_t *description = architecture_part(architecture, "rope");
-    if (!description)
-        return true;
-
-    JsonSettings *config = architecture->config;
-    RopeExport rope = {.export = export, .architecture = architecture, .config = config};
-    const char *sliding_base = member_text(description, "sliding_base");
-    settings_get_typed(config, "rope_parameters", JSON_OBJECT);
-    rope.parameters = "rope_parameters.full_attention";
-    if (!settings_get_typed(config, rope.parameters, JSON_OBJECT))
-        rope.parameters = "rope_parameters";
-    else if (!sliding_base && settings_get(config, "rope_parameters.sliding_attention"))
-        settings_refuse(config, "rope_parameters",
-                        "llama.cpp gives all layers of a %s model the same; check the value",
-                        architecture->name);
-    rope.compressed = json_is_true(json_object_get(description, "compressed"));
-    if (rope.compressed && settings_get_typed(config, COMPRESSED_PARAMETERS, JSON_OBJECT))
-        rope.parameters = COMPRESSED_PARAMETERS;
-    bool old_style = json_object_size(settings_get_typed(config, "rope_scaling", JSON_OBJECT)) > 0;
-    rope.scaling = old_style ? "rope_scaling" : rope.parameters;
-    rope.base = settings_real(config, moved_key(&rope, "rope_theta").text, 0);
-    architecture_select_next(architecture, 0, "full_attention");
-    rope.dimensions = rotating_dimensions(&rope, description);
-    architecture_select_block(architecture, WHOLE_MODEL);
-
-    set_count(&rope, "rope.dimension_count", rope.dimensions);
-    set_real(&rope, "rope.freq_base", rope.base);
-    if (rope.compressed)
-        set_compressed_base(&rope);
-    if (sliding_base)
-        set_sliding_base(&rope, sliding_base);
-    if (sliding_base && json_is_true(json_object_get(description, "partial")))
-        set_sliding_dimensions(&rope, description);
-    if (member_text(description, "temperature"))
-        set_temperature(&rope, member_text(description, "temperature"));
-    if (json_object_get(description, "sections"))
-        set_sections(&rope, description);
-    apply_scaling(&rope, description);
-    return settings_ok(config, error);
+    rope_set_real(rope, "attention.temperature_scale", beta);
+    rope_set_count(rope, "rope.scaling.original_context_length", original_context(rope));
 }
