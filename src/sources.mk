@@ -93,6 +93,7 @@ libengine_a_SOURCES += \
 	src/export/export.c src/export/export.h \
 	src/export/gguf/architecture.c src/export/gguf/architecture.h \
 	src/export/gguf/block_attention.c src/export/gguf/block_attention.h \
+	src/export/gguf/block_configs.c src/export/gguf/block_configs.h \
 	src/export/gguf/convert.c \
 	src/export/gguf/dense_modules.c src/export/gguf/dense_modules.h \
 	src/export/gguf/fp4_blocks.c src/export/gguf/fp4_blocks.h \
