@@ -266,3 +266,10 @@ def test_a_state_that_cannot_be_decoded_is_refused(change, words):
     state = json.dumps(json.loads(folder.tensors[name].data) | change)
     folder.tensors[name] = np.frombuffer(state.encode(), np.uint8)
     assert words in refusal("inspect", folder.write(Path("changed")))
+
+
+@pytest.mark.parametrize("flag", ["--type=int4", "--type=nf4", "--format=awq"])
+def test_transformers_is_not_named_for_a_family_that_it_lacks(flag):
+    plan = quantplan_json("plan", model_of({DOWN: SQUARE}, model_type="kimi_k3"), flag)
+    assert "transformers" not in plan["readers"]
+    assert "trust_remote_code" in warnings_of(plan)["engine-untested"]

@@ -224,7 +224,14 @@ void engines_narrow(Export *export, LayerRoles *roles)
     if (export->engines & ENGINE_VLLM && !suits_vllm(export))
         export->engines &= ~(unsigned)ENGINE_VLLM;
     warn_if_mostly_float(export, roles);
-    if (!suits_transformers(export, roles, export->format)) {
+    const json_t *own_code = json_object_get(layer_roles_data(roles), "needs_own_code");
+    if (export->engines & ENGINE_TRANSFORMERS && format_lists_model(own_code, export->config)) {
+        export->engines &= ~(unsigned)ENGINE_TRANSFORMERS;
+        warnings_add(export->warnings, "engine-untested",
+                     "%s: transformers has no %s, and runs it only by the folder's own code, with "
+                     "trust_remote_code; try the result before relying on it",
+                     path, export->model->architecture);
+    } else if (!suits_transformers(export, roles, export->format)) {
         export->engines &= ~(unsigned)ENGINE_TRANSFORMERS;
         warnings_add(
             export->warnings, "transformers-will-not-load",
