@@ -1,6 +1,7 @@
 #include "eval/compare.h"
 
 #include "encode/encoding.h"
+#include "export/gguf/projector/projector.h"
 #include "formats/module_names.h"
 #include "model/experts.h"
 #include "model/views/transforms.h"
@@ -17,6 +18,18 @@ static bool has_separate_experts(const Model *model)
     return false;
 }
 
+/* The model as a GGUF file like `other`: its projector if that is one, and else its text model. */
+static Export *export_like(const Model *model, const Model *other, GError **error)
+{
+    g_autoptr(Export) text = export_gguf(model, error);
+    if (!text || !other->metadata || g_strcmp0(other->architecture, "clip") != 0)
+        return g_steal_pointer(&text);
+    Projector projector = projector_find(text);
+    if (projector.problem)
+        g_propagate_error(error, projector.problem);
+    return projector.tensors > 0 ? projector.export : g_steal_pointer(&text);
+}
+
 /* A GGUF file holds a folder's weights under other names and in another order of rows, so both
  * are seen as GGUF sees them. Two folders are compared as they are, whatever their architecture. */
 static GArray *list_tensors(Comparison *comparison, int side, GError **error)
@@ -24,7 +37,7 @@ static GArray *list_tensors(Comparison *comparison, int side, GError **error)
     const Model *model = comparison->models[side];
     g_autoptr(GArray) tensors = g_array_new(FALSE, FALSE, sizeof(ExportTensor));
     if (comparison->models[0]->metadata || comparison->models[1]->metadata) {
-        Export *export = export_gguf(model, error);
+        Export *export = export_like(model, comparison->models[!side], error);
         comparison->exports[side] = export;
         if (!export)
             return NULL;

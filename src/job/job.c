@@ -141,6 +141,7 @@ static bool run_steps(Job *job, ActiveOutput *active, GError **error)
         if (!open_output(job, &job->outputs[i], &active[i], sibling, error))
             return false;
     }
+    projector_outputs_warn_of_spared(job);
     if (job->on_open)
         job->on_open(job->context);
 

@@ -13,9 +13,14 @@ char *job_projector_path(const Layout *layout, const char *path)
     return g_strdup_printf("%.*smmproj-%s", (int)(name - whole), whole, name);
 }
 
+static bool takes_projectors(const Job *job)
+{
+    return job->outputs->path && job->part <= 1;
+}
+
 void projector_outputs_add(Job *job)
 {
-    if (!job->outputs->path || job->part > 1)
+    if (!takes_projectors(job))
         return;
     for (size_t i = 0, models = job->count; i < models; i++) {
         const Layout *layout = job->outputs[i].layout;
@@ -44,15 +49,39 @@ void projector_outputs_spare_existing(Job *job)
     size_t kept = 0;
     for (size_t i = 0; i < job->count; i++) {
         JobOutput *output = &job->outputs[i];
-        if (!stays(job, output)) {
+        if (stays(job, output))
+            g_free(output->path);
+        else
             job->outputs[kept++] = *output;
-            continue;
-        }
-        warnings_add(job->warnings, "projector-exists",
-                     "%s: exists, so it stays and no projector is written; if it is another "
-                     "model's, add --force to replace it",
-                     output->path);
-        g_free(output->path);
     }
     job->count = kept;
+}
+
+bool job_writes_projector(const Job *job, const Layout *layout)
+{
+    for (size_t i = 0; i < job->count; i++)
+        if (job->outputs[i].text_layout == layout)
+            return true;
+    return false;
+}
+
+bool job_spares_projector(const Job *job, const Layout *layout)
+{
+    return layout->projector && takes_projectors(job) && !job_writes_projector(job, layout);
+}
+
+void projector_outputs_warn_of_spared(const Job *job)
+{
+    for (const JobOutput *output = job->outputs; output < job->outputs + job->count; output++) {
+        if (!job_spares_projector(job, output->layout))
+            continue;
+        g_autofree char *path = job_projector_path(output->layout, output->path);
+        warnings_add(job->warnings, "projector-exists",
+                     "%s: exists, so it stays and no projector is written; %s, add --force to "
+                     "replace it",
+                     path,
+                     output->layout->catalog->projector.adapted
+                         ? "unless it has the LoRA's changes to the encoders"
+                         : "if it is another model's");
+    }
 }

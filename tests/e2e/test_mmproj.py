@@ -14,6 +14,7 @@ from support.batch import llama_folder, noise, refusal
 from support.faults import attempt
 from support.files import read_gguf
 from support.folders import tiny_llama
+from support.loras import Lora
 from support.programs import ROOT, RTN, quantplan, quantplan_json, warned, warnings_of
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -95,6 +96,7 @@ def test_a_manifest_keeps_its_type():
     quantplan("plan", MODEL, "--mmproj=q8_0", "-o", "saved.yaml")
     assert yaml.safe_load(Path("saved.yaml").read_text())["mmproj"] == "Q8_0"
     assert "choose from auto, none" in refusal("plan", MODEL, "--mmproj=int4", status=2)
+    assert "is a file" in refusal("plan", MODEL, "--mmproj", PROJECTOR, status=2)
 
 
 def test_a_type_warns_where_there_is_no_projector():
@@ -111,6 +113,35 @@ def test_an_existing_file_is_replaced_only_by_force():
     assert PROJECTOR.read_text() == "mine" and outputs() == [str(TEXT), str(PROJECTOR)]
     assert warned(*RUN, "--force") == {}
     assert read_gguf(PROJECTOR).metadata["general.type"] == "mmproj"
+
+
+def test_the_summary_does_not_describe_a_file_that_was_spared():
+    PROJECTOR.write_text("mine")
+    summary = quantplan(*RUN).stdout
+    assert f"Projector: not written, since {PROJECTOR} exists" in summary
+    assert "Projector as" not in summary
+    assert str(PROJECTOR) not in refusal(*RUN)
+
+
+def test_a_loras_changes_to_the_encoder_are_not_dropped_in_silence():
+    text, vision = Lora(), Lora()
+    text.add("model.text_model.layers.0.self_attn.q_proj", (64, 64))
+    vision.add("model.vision_model.encoder.layers.0.self_attn.q_proj", (32, 32))
+    assert warned("plan", MODEL, "--lora", text.write_peft("text"), "--mmproj=none") == {}
+    flags = ("--lora", vision.write_peft("vision"))
+    assert warned("plan", MODEL, *flags) == {}
+    assert "encoders" in warned("plan", MODEL, *flags, "--mmproj=none")["lora-keys-left-out"]
+    PROJECTOR.write_text("the base model's")
+    assert "LoRA" in warned(*RUN, *flags)["projector-exists"]
+
+
+@pytest.mark.parametrize(("choice", "least", "most"), [("F16", 0, 0), ("Q4_0", 1e-3, 2e-2)])
+def test_compare_sets_it_against_the_folders_encoder(choice, least, most):
+    quantplan(*RUN, "--mmproj", choice)
+    for pair in (MODEL, PROJECTOR), (PROJECTOR, MODEL):
+        report = quantplan_json("compare", *pair)
+        assert len(report["tensors"]) == len(types_in(PROJECTOR)) and report["warnings"] == []
+        assert least <= max(tensor["nmse"] for tensor in report["tensors"]) <= most
 
 
 def test_it_never_replaces_an_input():

@@ -67,7 +67,7 @@ static bool run_dry(const Arguments *arguments, GError **error)
     }
     show_total(layout, "model", before);
     show_total(layout, "quant", after);
-    report_summary(layout, NULL);
+    report_summary(layout, NULL, false);
     return true;
 }
 

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/report.h"
+#include "job/projector_output.h"
 #include "plan/config/translation.h"
 
 #include <stdio.h>
@@ -17,14 +18,6 @@ static bool has_several(const Batch *batch)
     return job_model_count(&batch->job) > 1;
 }
 
-static bool writes_projector(const Job *job, const Layout *layout)
-{
-    for (size_t i = 0; i < job->count; i++)
-        if (job->outputs[i].text_layout == layout)
-            return true;
-    return false;
-}
-
 static void add_json_output(json_t *report, const Job *job, const JobOutput *output)
 {
     g_autofree char *file = job_output_file(output->layout, output->path, job->part);
@@ -34,7 +27,7 @@ static void add_json_output(json_t *report, const Job *job, const JobOutput *out
     json_object_set_new(report, "reused_tensors", json_integer((json_int_t)output->reused_tensors));
     if (output->layout->projector)
         json_object_set_new(json_object_get(report, "mmproj"), "written",
-                            json_boolean(writes_projector(job, output->layout)));
+                            json_boolean(job_writes_projector(job, output->layout)));
     if (job->part)
         json_object_set_new(
             report, "part",
@@ -130,7 +123,7 @@ bool command_plan(const Arguments *arguments, GError **error)
     }
     if (!arguments->flags[FLAG_QUIET] && (!manifest || stats || arguments->flags[FLAG_VERBOSE]))
         report_tensors(batch.layout, stats);
-    report_summary(batch.layout, stats);
+    report_summary(batch.layout, stats, false);
     report_forecast(&batch.forecast);
     if (!has_several(&batch))
         report_better(batch.layout, arguments->threads);
@@ -186,7 +179,7 @@ bool command_run(const Arguments *arguments, GError **error)
             console_line("%s", "");
         if (arguments->flags[FLAG_VERBOSE])
             report_tensors(output->layout, output->stats);
-        report_summary(output->layout, output->stats);
+        report_summary(output->layout, output->stats, job_spares_projector(job, output->layout));
         report_better(output->layout, job->threads);
         show_written(&batch, output);
         g_autofree char *next = job_next_command(output->layout, output->path);

@@ -314,15 +314,19 @@ static char *projector_file(const Layout *layout)
     return job_projector_path(layout, output);
 }
 
-static void report_projector(const Layout *layout)
+static void report_projector(const Layout *layout, bool spared)
 {
     const Layout *projector = layout->projector;
     g_autofree char *file = projector_file(layout);
-    console_line("Projector as %s: %s (%" PRIu64 " bytes), in %s", projector->preset->base->name,
-                 text_bytes(projector->bytes).text, projector->bytes, file);
+    if (spared)
+        console_line("Projector: not written, since %s exists", file);
+    else
+        console_line("Projector as %s: %s (%" PRIu64 " bytes), in %s",
+                     projector->preset->base->name, text_bytes(projector->bytes).text,
+                     projector->bytes, file);
 }
 
-void report_summary(const Layout *layout, const ErrorStats *stats)
+void report_summary(const Layout *layout, const ErrorStats *stats, bool projector_spared)
 {
     Compression compression = layout_compression(layout);
     ShortText change =
@@ -345,7 +349,7 @@ void report_summary(const Layout *layout, const ErrorStats *stats)
                      layout->mix_type->name, mix_falls_back(layout) ? " or its fallback" : "",
                      text_bytes(layout->mix_bytes).text);
     if (layout->projector)
-        report_projector(layout);
+        report_projector(layout, projector_spared);
     report_budget(layout);
     report_method(layout);
     report_format(layout);

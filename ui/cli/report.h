@@ -4,7 +4,7 @@
 #include "job/method_forecast.h"
 
 void report_tensors(const Layout *layout, const ErrorStats *stats);
-void report_summary(const Layout *layout, const ErrorStats *stats);
+void report_summary(const Layout *layout, const ErrorStats *stats, bool projector_spared);
 json_t *report_json(const Layout *layout, const ErrorStats *stats);
 
 /* These say nothing where there is no forecast, or no better command. */

@@ -268,6 +268,11 @@ static bool find_column_gains(MergedView *self, GError **error)
     return true;
 }
 
+bool view_is_merged(const View *view)
+{
+    return view->read == read_merged;
+}
+
 View *view_new_merged(const View *source, const LoraChange *change, GError **error)
 {
     size_t width = change->span.in_stack ? source->columns : merged_width(&source->shape);
@@ -276,7 +281,7 @@ View *view_new_merged(const View *source, const LoraChange *change, GError **err
     view_init(&self->view, read_merged, &source->shape, type_get(TYPE_F32));
     self->view.stored_type = source->stored_type;
     self->source = source;
-    self->original = source->read == read_merged ? ((const MergedView *)source)->original : source;
+    self->original = view_is_merged(source) ? ((const MergedView *)source)->original : source;
     self->change = *change;
     self->width = width;
     self->batch_rows = CLAMP(BATCH_WEIGHTS / width, 1, BATCH_ROWS);

@@ -59,6 +59,8 @@ static inline uint64_t merged_width(const Shape *shape)
 /* The shapes must fit, and a matrix row must have at most VIEW_MAX_COLUMNS elements. Reads no
  * weights, unless DoRA needs the norms of the columns. */
 View *view_new_merged(const View *source, const LoraChange *change, GError **error);
+/* Whether view_new_merged made the view. */
+bool view_is_merged(const View *view);
 
 /* Reads any view as if no LoRA had been merged into the views under it. */
 bool view_read_unmerged(const View *view, uint64_t first_row, size_t rows, float *weights,

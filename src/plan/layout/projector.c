@@ -32,7 +32,12 @@ bool lay_out_projector(Layout *layout, GError **error)
     const Catalog *catalog = layout->catalog;
     const Projector *projector = &catalog->projector;
     const Type *stated = layout_stated_projector_type(layout);
-    if (projector->tensors == 0 || plan_says(layout->plan, OPTION_MMPROJ, "none"))
+    bool is_unwanted = plan_says(layout->plan, OPTION_MMPROJ, "none");
+    if (is_unwanted && projector->adapted)
+        warnings_add(layout->warnings, "lora-keys-left-out",
+                     "the LoRA also changes the encoders, which --mmproj none leaves out; the base "
+                     "model's projector lacks those changes, so drop that flag to keep them");
+    if (projector->tensors == 0 || is_unwanted)
         return true;
     if (projector->problem && stated) {
         status_fail(error, "%s; --mmproj none writes the text model alone",

@@ -254,6 +254,13 @@ static char *normalize_mmproj(const char *text, GError **error)
     for (const char *const *name = mmproj_names(); *name; name++)
         if (text_same_word(text, *name))
             return g_strdup(*name);
+    if (g_str_has_suffix(text, ".gguf")) {
+        status_usage(error,
+                     "'%s' is a file, but this takes a type, such as F16, or auto or none; the "
+                     "projector is made from the model's folder, and written beside the output",
+                     text);
+        return NULL;
+    }
     return option_refuse_choice(text, "a type for a projector", mmproj_names(), error);
 }
 

@@ -3,6 +3,7 @@
 #include "export/gguf/projector/tower.h"
 #include "export/gguf/steps.h"
 #include "export/gguf/tensor_table.h"
+#include "model/lora/merged.h"
 #include "model/source/wrappers.h"
 
 /* The members of a text model's description that have each tower's patterns, and under "projector"
@@ -95,6 +96,7 @@ Projector projector_find(const Export *text_export)
             if (is_of_tower(text, &model->tensors[i], kind)) {
                 present[kind] = true;
                 projector.tensors++;
+                projector.adapted |= view_is_merged(model->tensors[i].view);
                 projector.weights += shape_elements(&model->tensors[i].view->shape);
             }
     projector.has_audio = present[TOWER_AUDIO];

@@ -9,6 +9,7 @@ typedef struct {
     size_t tensors;
     uint64_t weights;
     bool has_audio;
+    bool adapted; /* a LoRA changed some */
 
     /* If there are such tensors: the file's export, or else why there is none. */
     Export *export;
