@@ -1,6 +1,6 @@
-/* export_gguf, for each of its three kinds of source. A Hugging Face folder gets llama.cpp's names,
- * keys and vocabulary. A GGUF file, or safetensors with no model_type, keeps its tensors as they
- * are. */
+/* export_gguf, for each kind of source. A Hugging Face folder, or a text encoder in a file of its
+ * own, gets llama.cpp's names, keys and vocabulary. A known diffusion model goes to ComfyUI's
+ * export. A GGUF file, or other safetensors with no model_type, keeps its tensors as they are. */
 
 #include "base/embedded.h"
 #include "base/json.h"
