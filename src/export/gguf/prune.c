@@ -9,7 +9,6 @@
 #include <string.h>
 
 #define IN_HEAD "nextn_predict_layers"
-#define LEADING_DENSE "leading_dense_block_count"
 #define OWN_INDEXERS "attention.indexer.types"
 #define WHOLE_PERIODS "prune whole runs of blocks, each ending in one with full attention"
 
@@ -83,10 +82,14 @@ static void prune_settings(const Pruning *pruning)
     }
     uint64_t left = count_kept(pruning->pruned, pruning->blocks);
     gguf_set_u32(metadata, export_arch_key(pruning->export, "block_count"), (uint32_t)left);
-    uint64_t dense = gguf_arch_count(metadata, LEADING_DENSE, 0, 0);
-    if (dense > 0 && dense <= pruning->blocks)
-        gguf_set_u32(metadata, export_arch_key(pruning->export, LEADING_DENSE),
-                     (uint32_t)count_kept(pruning->pruned, dense));
+    /* These keys count the first blocks, which are of a kind of their own. */
+    static const char *const leading[] = {"leading_dense_block_count", "hash_layer_count"};
+    for (size_t i = 0; i < G_N_ELEMENTS(leading); i++) {
+        uint64_t count = gguf_arch_count(metadata, leading[i], 0, 0);
+        if (count > 0 && count <= pruning->blocks)
+            gguf_set_u32(metadata, export_arch_key(pruning->export, leading[i]),
+                         (uint32_t)count_kept(pruning->pruned, count));
+    }
     uint64_t in_head = left - count_kept(pruning->pruned, pruning->blocks - pruning->in_head);
     if (in_head > 0)
         gguf_set_u32(metadata, export_arch_key(pruning->export, IN_HEAD), (uint32_t)in_head);
@@ -154,6 +157,32 @@ static bool check_dependencies(const Pruning *pruning, const BlockAttention *typ
     return true;
 }
 
+/* The last block of each period differs from the others in `what`. A period may be 0, for none. */
+static bool check_period(const Pruning *pruning, uint64_t period, const char *what, GError **error)
+{
+    for (uint64_t block = 0; period > 0 && block < pruning->blocks - pruning->in_head; block++) {
+        bool ended = (block + 1) % period == 0;
+        bool ends = (count_kept(pruning->pruned, block) + 1) % period == 0;
+        if (!is_pruned(pruning->pruned, block) && ended != ends)
+            return status_fail(error,
+                               "%s: llama.cpp tells %s by the blocks' numbers, and would mistake "
+                               "block %" PRIu64 "; prune whole runs of %" PRIu64
+                               " blocks, or the last blocks",
+                               pruning->export->model->path, what, block, period);
+    }
+    return true;
+}
+
+static bool mixes_windows(const BlockAttention *blocks, size_t count)
+{
+    bool slides = false, is_full = false;
+    for (size_t i = 0; i < count; i++) {
+        slides |= blocks[i].window > 0;
+        is_full |= blocks[i].attention == ATTENTION_FULL;
+    }
+    return slides && is_full;
+}
+
 static bool is_hybrid(const BlockAttention *blocks, size_t count)
 {
     bool recurs = false, attends = false;
@@ -162,6 +191,30 @@ static bool is_hybrid(const BlockAttention *blocks, size_t count)
         attends |= blocks[i].attention == ATTENTION_FULL || blocks[i].window > 0;
     }
     return recurs && attends;
+}
+
+/* llama.cpp aborts on these, in most architectures as it runs the first token. */
+static bool check_enough_left(const Export *export, const BlockAttention *before, size_t count,
+                              const BlockAttention *after, size_t left, GError **error)
+{
+    const char *path = export->model->path;
+    if (is_hybrid(before, count) && !is_hybrid(after, left))
+        return status_fail(
+            error,
+            "%s: llama.cpp needs both a recurrent block and one that attends; keep one of each",
+            path);
+    if (mixes_windows(before, count) && !mixes_windows(after, left))
+        return status_fail(error,
+                           "%s: llama.cpp needs both a block with a sliding window and one with "
+                           "full attention; keep one of each",
+                           path);
+    uint64_t deepstack = gguf_arch_count(export->metadata, "n_deepstack_layers", 0, 0);
+    if (left < count && left <= deepstack)
+        return status_fail(error,
+                           "%s: llama.cpp adds an image's features after the first %" PRIu64
+                           " blocks, and needs one more; prune fewer",
+                           path, deepstack);
+    return true;
 }
 
 static bool update_settings(const Pruning *pruning, GError **error)
@@ -185,13 +238,12 @@ static bool update_settings(const Pruning *pruning, GError **error)
         return false;
     prune_settings(pruning);
     g_autofree BlockAttention *after = block_attention_read(export->metadata, options, &left);
-    if (!check_kinds(pruning, before, count, after, error))
-        return false;
-    return !is_hybrid(before, count) || is_hybrid(after, left) ||
-           status_fail(error,
-                       "%s: llama.cpp needs both a recurrent block and one that attends; keep one "
-                       "of each",
-                       export->model->path);
+    uint64_t no_rope = (uint64_t)json_integer_value(json_object_get(options, "no_rope_period"));
+    uint64_t experts = gguf_arch_count(export->metadata, "interleave_moe_layer_step", 0, 0);
+    return check_kinds(pruning, before, count, after, error) &&
+           check_period(pruning, no_rope, "where to leave RoPE out", error) &&
+           check_period(pruning, experts, "where the experts are", error) &&
+           check_enough_left(export, before, count, after, left, error);
 }
 
 static uint64_t count_blocks(const Export *export)
