@@ -83,9 +83,9 @@ View *view_new_side_scaled(SideScales stored)
     return &self->view;
 }
 
-static void join(Model *model, Tensor *weight)
+static void join(Model *model, Tensor *weight, const Tensor *scale)
 {
-    SideScales stored = {.blocks = weight->view};
+    SideScales stored = {.blocks = weight->view, .sides[SIDE_SCALE] = scale->view};
     for (SideScaleKind side = 0; side < SIDE_COUNT; side++) {
         Tensor *found = (Tensor *)find_side(model, weight, side);
         if (!found)
@@ -109,7 +109,7 @@ void side_scales_join(Model *model)
             continue;
         const Tensor *scale = find_side(model, tensor, SIDE_SCALE);
         if (scale && !list_has_pattern_for(trained, scale->name))
-            join(model, tensor);
+            join(model, tensor, scale);
     }
     model_drop_tensors(model);
 }

@@ -231,9 +231,9 @@ static void report_json_budget(json_t *report, const Layout *layout)
         json_object_set_new(report, "budget", json_bytes(layout->budget));
     if (layout->fit.memory)
         json_object_set_new(report, "fit", fit_json(layout));
-    if (layout->costs)
-        json_object_set_new(report, "costs",
-                            json_string(predicts(layout) ? "sensitivity" : "error"));
+    if (!layout->costs)
+        return;
+    json_object_set_new(report, "costs", json_string(predicts(layout) ? "sensitivity" : "error"));
     if (predicts(layout) && layout->costs->pooled)
         json_object_set_new(report, "predicted_cosine",
                             console_json_number(1 - budget_cost(layout, layout->costs)));

@@ -1,4 +1,4 @@
-"""What is particular to Kimi's published folders: K2's YaRN ramp, the vocabulary, K3's residuals."""
+"""What is particular to Kimi's folders: K2's YaRN ramp, the vocabulary, K3's residuals."""
 
 import itertools
 import json
@@ -21,16 +21,23 @@ from support.runtime import runtime_logits
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
-def test_k2_is_exact_with_the_flags_of_the_suggested_command():
+def test_k2s_ramp_is_refused_in_a_folder_and_passed_as_flags_from_a_gguf():
     ramp = dict(beta_fast=1.0, beta_slow=1.0, mscale=1.0, mscale_all_dim=1.0)
     settings = all_families()["kimi_k25"].settings | dict(rope_scaling=YARN | ramp)
     model = write_family(Family("deepseek_v3", settings), Path("model"))
     config = Path("model/config.json")
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": "kimi_k2"}))
+    stated = json.loads(config.read_text()) | {"model_type": "kimi_k2"}
+    config.write_text(json.dumps(stated))
+    message = refusal("plan", "model")
 
-    done = quantplan("run", "model", "--type=F32", "-o", "m.gguf")
+    del stated["rope_parameters"]["beta_fast"]
+    config.write_text(json.dumps(stated))
+    convert(
+        "model", Path("source.gguf"), "--override-kv=deepseek2.rope.scaling.yarn_beta_fast=float:1"
+    )
+    done = quantplan("run", "source.gguf", "--type=F32", "-o", "m.gguf")
     flags = shlex.split(done.stdout.partition("Try it: ")[2])[-4:]
-    assert " ".join(flags) in done.stderr
+    assert " ".join(flags) in message
     ids, found = last_logits(Path("m.gguf"), PROMPT, "--ctx-size", 256, *flags)
     with torch.no_grad():
         expected = model(torch.tensor([ids])).logits[0, -1].numpy()

@@ -132,20 +132,6 @@ static void add_yarn_divisors(const RopeExport *rope, YarnRamp ramp, double fact
     add_divisors(rope, "rope_freqs.weight", divisors);
 }
 
-/* For a published ramp that no keys or tensors can make llama.cpp follow. Its flags can, and the
- * command that a job suggests takes them from these keys. */
-static void state_ramp(const RopeExport *rope, double beta_fast, double beta_slow)
-{
-    rope_set_real(rope, "rope.scaling.yarn_beta_fast", beta_fast);
-    rope_set_real(rope, "rope.scaling.yarn_beta_slow", beta_slow);
-    g_autofree char *reason =
-        g_strdup_printf("llama.cpp does not read YaRN's ramp from a %s file; always run it with "
-                        "--yarn-beta-fast %g --yarn-beta-slow %g",
-                        rope->architecture->name, beta_fast, beta_slow);
-    if (!rope->export->only_to_run)
-        warn(rope, beta_fast == DEFAULT_BETA_FAST ? "beta_slow" : "beta_fast", reason);
-}
-
 /* YaRN (Peng et al. 2023). With m(w) = 1 + 0.1 w ln(factor), transformers multiplies cos and sin by
  *
  *     A = attention_factor, or else m(mscale) / m(mscale_all_dim), or else m(1)
@@ -195,10 +181,7 @@ static void scale_yarn(const RopeExport *rope)
     }
     bool scales_scores = json_is_true(json_object_get(description, "scales_scores"));
     double score_root = yarn_magnitude(factor, mscale_all_dim);
-    bool is_assumed = ramp.first == assumed.first && ramp.last == assumed.last;
-    if (is_assumed || (truncate && json_is_true(json_object_get(description, "ramp_by_flags")))) {
-        if (!is_assumed)
-            state_ramp(rope, fast, slow);
+    if (ramp.first == assumed.first && ramp.last == assumed.last) {
         set_scaling_type(rope, "yarn");
         rope_set_real(rope, "rope.scaling.factor", factor);
         rope_set_count(rope, "rope.scaling.original_context_length", original);
