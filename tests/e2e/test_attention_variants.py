@@ -12,6 +12,8 @@ from support.files import Stored, bf16
 from support.folders import converted, tiny_llama
 from support.programs import RTN, quantplan_json, warned, warnings_of
 
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+
 SMALL_3 = dict(model_type="mistral", rope_theta=1e9, max_position_embeddings=131072)
 SCOUT_ROPE = dict(rope_type="llama3", factor=16.0, low_freq_factor=1.0, high_freq_factor=1.0)
 SCOUT = dict(
