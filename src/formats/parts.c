@@ -190,6 +190,8 @@ StoredLayer *stored_layer_add(GPtrArray *layers, const struct Format *format, co
 void stored_layer_free(StoredLayer *layer)
 {
     g_free(layer->name);
+    for (size_t i = 0; i < MAX_PARTS; i++)
+        g_free(layer->part_names[i]);
     g_free(layer->table);
     g_free(layer);
 }
@@ -233,7 +235,9 @@ bool stored_layer_take(StoredLayer *layer, size_t index, PartTable *table, const
                               name, found->type->name, shape_text(&found->shape).text,
                               wanted->type->name, shape_text(&wanted->shape).text);
     layer->parts[index] = *part;
-    layer->parts[index].tensor.name = g_intern_string(name);
+    g_free(layer->part_names[index]);
+    layer->part_names[index] = g_strdup(name);
+    layer->parts[index].tensor.name = layer->part_names[index];
     layer->descriptions[index] = (Part){wanted->tail, wanted->naming, found->type, found->shape};
     g_hash_table_remove(table->by_name, name);
     return true;

@@ -116,6 +116,7 @@ typedef struct {
     float *table;                /* NULL, or levels that the format read from the file */
     StoredPart parts[MAX_PARTS]; /* in an order of the format's own */
     Part descriptions[MAX_PARTS];
+    char *part_names[MAX_PARTS]; /* those of the parts that it took, which outlive their table */
     /* NULL, or the part of I32 that gives each input's group, for integers in activation order. */
     const StoredPart *group_index;
 } StoredLayer;
