@@ -100,6 +100,8 @@ def test_a_small_terminal_without_unicode(terminal, model):
 
 
 def test_predictions_under_a_budget(terminal, model):
+    # The last bits of a product depend on the instruction set, and can move a dot of the curve.
+    terminal.type("export ONEDNN_MAX_CPU_ISA=AVX2\r")
     calibration = ("--method", "imatrix", "--samples", 1, "--precision", "float32")
     start(terminal, model, "--size", "110KiB", *calibration, size=(100, 30))
     expect(terminal, "budget_layers")

@@ -151,7 +151,7 @@ def test_marks_subtrees_and_filters_choose_what_space_excludes(planner):
 
 
 def test_grouping_by_role_and_sorting_find_the_largest_and_the_worst(planner):
-    tensors = planned("--measure")["tensors"]
+    tensors = planned("--method=rtn", "--measure")["tensors"]
     planner.settle()
     planner.press("g")
     planner.wait_for("▸ mlp.down_proj", without="layers.1")
