@@ -30,6 +30,8 @@ DECODER = dict(
     max_position_embeddings=1024,
 )
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
+# llama.cpp's converter looks these up in every GLM.
+GLM_TOKENS = ("[gMASK]", "<|user|>", "<|observation|>")
 
 
 @dataclass

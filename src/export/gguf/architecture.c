@@ -123,6 +123,11 @@ bool export_gguf_knows(const Model *model)
     return description && serves_text_model(description, model->config);
 }
 
+const char *architecture_bare_name(const Architecture *architecture, const char *name)
+{
+    return name + list_prefix_length(architecture_part(architecture, "prefixes"), name);
+}
+
 void architecture_free(Architecture *architecture)
 {
     if (!architecture)

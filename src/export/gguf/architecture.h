@@ -37,10 +37,15 @@ static inline const char *export_arch_key(Export *export, const char *name)
     return export_keep(export, gguf_arch_key(export->metadata, name));
 }
 
+/* A source's name without the first of the description's "prefixes" that it has. */
+const char *architecture_bare_name(const Architecture *architecture, const char *name);
+
 /* A formula's number of blocks. Under a user's description, whose rules may need no tensor that
  * would confirm that number, it is held to llama.cpp's limit. */
 uint32_t architecture_count_blocks(const Architecture *architecture, const char *formula);
-/* Includes the block of a multi-token prediction (MTP) head that is converted. */
+/* Without the block of a multi-token prediction (MTP) head. */
+uint32_t architecture_main_block_count(const Architecture *architecture);
+/* Includes the block of a head that is converted. */
 uint32_t architecture_block_count(const Architecture *architecture);
 
 /* `block` may be WHOLE_MODEL. */

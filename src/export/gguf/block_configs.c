@@ -30,7 +30,7 @@ uint32_t architecture_count_blocks(const Architecture *architecture, const char 
     return 1;
 }
 
-static uint32_t main_block_count(const Architecture *architecture)
+uint32_t architecture_main_block_count(const Architecture *architecture)
 {
     return architecture_count_blocks(architecture,
                                      member_text(architecture->description, "blocks"));
@@ -39,7 +39,7 @@ static uint32_t main_block_count(const Architecture *architecture)
 uint32_t architecture_block_count(const Architecture *architecture)
 {
     return architecture->blocks ? (uint32_t)json_array_size(architecture->blocks)
-                                : main_block_count(architecture);
+                                : architecture_main_block_count(architecture);
 }
 
 void architecture_select_block(const Architecture *architecture, uint32_t block)
@@ -70,7 +70,7 @@ char *architecture_mtp_name(const Architecture *architecture, const char *name)
     json_t *replacement;
     json_object_foreach (json_object_get(mtp_rules(architecture), "prefixes"), prefix, replacement)
         if (json_is_string(replacement) && g_str_has_prefix(name, prefix))
-            return g_strdup_printf("layers.%u.%s%s", main_block_count(architecture),
+            return g_strdup_printf("layers.%u.%s%s", architecture_main_block_count(architecture),
                                    json_string_value(replacement), name + strlen(prefix));
     return NULL;
 }
@@ -85,7 +85,7 @@ static bool has_mtp_head(const Architecture *architecture, Export *export)
     const char *key = member_text(head, "count"), *source = member_text(rule, "source");
     if (!key || !source)
         return false;
-    g_autofree char *mark = name_in_block(source, main_block_count(architecture));
+    g_autofree char *mark = name_in_block(source, architecture_main_block_count(architecture));
     bool stored = false;
     for (size_t i = 0; !stored && i < export->model->tensor_count; i++) {
         const char *name = export->model->tensors[i].name;
@@ -112,7 +112,7 @@ static bool is_listed_for_block(const Architecture *architecture, const char *ke
 {
     const char *word = json_string_value(wanted);
     JsonSettings *config = architecture->config;
-    uint32_t count = main_block_count(architecture);
+    uint32_t count = architecture_main_block_count(architecture);
     const json_t *entry =
         json_array_get(settings_get(config, key), MIN(settings_count(config, "block"), count) - 1);
     if (word ? !json_is_string(entry) : !json_is_number(entry) && !json_is_boolean(entry))
@@ -129,7 +129,7 @@ static bool is_listed_for_block(const Architecture *architecture, const char *ke
 static bool is_among_blocks(const Architecture *architecture, const char *key)
 {
     JsonSettings *config = architecture->config;
-    uint32_t count = main_block_count(architecture);
+    uint32_t count = architecture_main_block_count(architecture);
     bool found = false;
     size_t i;
     json_t *entry;
@@ -210,7 +210,7 @@ bool block_configs_build(Architecture *architecture, Export *export, GError **er
     if (listed > 0)
         json_object_set_new(config->values, member_text(architecture->description, "blocks"),
                             json_integer((json_int_t)listed));
-    uint32_t count = main_block_count(architecture);
+    uint32_t count = architecture_main_block_count(architecture);
     export->head_on_request = json_is_true(json_object_get(mtp_rules(architecture), "on_request"));
     bool head = has_mtp_head(architecture, export);
     if (count > MAX_BLOCKS - (uint32_t)head)

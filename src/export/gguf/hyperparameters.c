@@ -40,8 +40,7 @@ static void set_flags(Export *export, const Architecture *architecture, const ch
 {
     uint32_t blocks = architecture_block_count(architecture);
     if (without_head)
-        blocks = architecture_count_blocks(architecture,
-                                           member_text(architecture->description, "blocks"));
+        blocks = architecture_main_block_count(architecture);
     g_autofree uint8_t *flags = g_new(uint8_t, blocks);
     for (uint32_t block = 0; block < blocks; block++) {
         architecture_select_block(architecture, block);
@@ -77,8 +76,7 @@ static uint32_t count_in_blocks(const Architecture *architecture, const char *fo
 static uint32_t period_of_blocks(const Architecture *architecture, const char *kind)
 {
     JsonSettings *config = architecture->config;
-    uint32_t blocks =
-        architecture_count_blocks(architecture, member_text(architecture->description, "blocks"));
+    uint32_t blocks = architecture_main_block_count(architecture);
     uint32_t period = MIN(architecture_select_next(architecture, 0, kind), blocks) + 1;
     for (uint32_t block = 0; block < blocks; block++) {
         architecture_select_block(architecture, block);
@@ -263,8 +261,7 @@ static void set_window_period(Export *export, const Architecture *architecture)
     if (!formula)
         return;
     const json_t *types = settings_get_typed(config, "layer_types", JSON_ARRAY);
-    uint32_t blocks =
-        architecture_count_blocks(architecture, member_text(architecture->description, "blocks"));
+    uint32_t blocks = architecture_main_block_count(architecture);
     bool starts_full = json_is_true(
         json_object_get(architecture_part(architecture, "runtime"), "period_starts_full"));
     uint32_t period = types ? period_of_layer_types(config, types, blocks, starts_full)

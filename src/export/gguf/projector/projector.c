@@ -11,16 +11,10 @@
 typedef enum { TOWER_VISION, TOWER_AUDIO, TOWER_COUNT } TowerKind;
 static const char *const tower_names[TOWER_COUNT] = {"vision", "audio"};
 
-static const char *without_prefix(const Architecture *architecture, const Tensor *tensor)
-{
-    return tensor->name +
-           list_prefix_length(architecture_part(architecture, "prefixes"), tensor->name);
-}
-
 static bool is_of_tower(const Architecture *text, const Tensor *tensor, TowerKind kind)
 {
     return list_has_pattern_for(architecture_part(text, tower_names[kind]),
-                                without_prefix(text, tensor));
+                                architecture_bare_name(text, tensor->name));
 }
 
 /* Every tensor of the tower must be claimed by a rule, or be one that nothing reads. */
@@ -32,7 +26,7 @@ static bool check_claimed(const Model *model, const Architecture *text, const Ar
         if (!claimed[i] && is_of_tower(text, tensor, kind) &&
             !name_is_training_state(tensor->name) &&
             !list_has_pattern_for(architecture_part(tower, "buffers"),
-                                  without_prefix(tower, tensor)))
+                                  architecture_bare_name(tower, tensor->name)))
             return status_fail(error,
                                "%s: tensor %s has no place in the %s encoder that config.json "
                                "describes; correct config.json, or remove the tensor",

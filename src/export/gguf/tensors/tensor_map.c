@@ -21,17 +21,6 @@ typedef struct {
     SourceTensors sources;
 } TensorMapping;
 
-static const char *without_prefix(const Architecture *architecture, const char *name)
-{
-    const json_t *prefixes = architecture_part(architecture, "prefixes");
-    for (size_t i = 0; i < json_array_size(prefixes); i++) {
-        const char *prefix = json_string_value(json_array_get(prefixes, i));
-        if (g_str_has_prefix(name, prefix))
-            return name + strlen(prefix);
-    }
-    return name;
-}
-
 /* Where checkpoints spell names in several ways, this gives the one that the rules use. */
 static const char *with_parts_renamed(const TensorMapping *mapping, const char *name)
 {
@@ -54,7 +43,7 @@ static bool index_tensors(TensorMapping *mapping, GError **error)
     const Model *model = mapping->export->model;
     for (size_t i = 0; i < model->tensor_count; i++) {
         Tensor *tensor = &model->tensors[i];
-        const char *name = without_prefix(mapping->architecture, tensor->name);
+        const char *name = architecture_bare_name(mapping->architecture, tensor->name);
         char *renamed = architecture_mtp_name(mapping->architecture, name);
         name = with_parts_renamed(mapping, renamed ? export_keep(mapping->export, renamed) : name);
         const Tensor *duplicate = g_hash_table_lookup(mapping->sources.by_name, name);
@@ -209,7 +198,8 @@ static void drop_multi_token_head(const TensorMapping *mapping)
     const Model *model = mapping->export->model;
     bool dropped = false;
     for (size_t i = 0; names && i < model->tensor_count; i++) {
-        if (!list_has_pattern_for(names, without_prefix(architecture, model->tensors[i].name)))
+        if (!list_has_pattern_for(names,
+                                  architecture_bare_name(architecture, model->tensors[i].name)))
             continue;
         source_tensors_claim(&mapping->sources, &model->tensors[i]);
         dropped = true;
@@ -243,7 +233,7 @@ static bool check_unclaimed(const TensorMapping *mapping, GError **error)
         const Tensor *tensor = &model->tensors[i];
         if (mapping->sources.claimed[i])
             continue;
-        const char *name = without_prefix(architecture, tensor->name);
+        const char *name = architecture_bare_name(architecture, tensor->name);
         if (list_has_pattern_for(architecture_part(architecture, "buffers"), name) ||
             name_is_training_state(name) || is_placeholder_bias(model, tensor))
             continue;

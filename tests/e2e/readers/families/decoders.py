@@ -1,9 +1,8 @@
 """Families that differ from Llama only in their norms, their RoPE and the order of a block."""
 
-from support.families import YARN, Family
+from support.families import GLM_TOKENS, YARN, Family
 
 WINDOWS = dict(num_hidden_layers=4, sliding_window=8)
-GLM_TOKENS = ("[gMASK]", "<|user|>", "<|observation|>")
 GLM4_MOE = dict(
     num_hidden_layers=3,
     head_dim=32,

@@ -1,10 +1,9 @@
 """Families with DeepSeek's latent attention."""
 
-from support.families import YARN, Family
+from support.families import GLM_TOKENS, YARN, Family
 from support.files import read_safetensors, write_safetensors
 from support.kimi import write_kimi_k3
 
-GLM_TOKENS = ("[gMASK]", "<|user|>", "<|observation|>")
 LATENT = dict(
     num_hidden_layers=3,
     num_key_value_heads=4,
